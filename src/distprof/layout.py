@@ -10,6 +10,7 @@ NOTES_SUFFIX = ".notes"
 COLLECTIVES_SUFFIX = ".collectives"
 POINTER_SUFFIX = ".local"
 WATCH_LOCK = "watch.lock"
+REQUEST = "capture-request"
 TRACE_ENDINGS = (".json.gz", ".json")
 
 
@@ -47,7 +48,7 @@ def is_recording_file(name: str) -> bool:
     any_id = "[0-9a-f]{16}"
     patterns = (name_of(any_id) for name_of in (open_marker, seat_file, claim_file, exit_file))
     pattern = "|".join([*patterns, stream_file])
-    return name in (MANIFEST, WATCH_LOCK) or bool(re.fullmatch(pattern, name))
+    return name in (MANIFEST, WATCH_LOCK, REQUEST) or bool(re.fullmatch(pattern, name))
 
 
 def split_trace_name(name: str) -> tuple[str, str]:

@@ -6,7 +6,7 @@ Each function raises ValueError with the words that follow "it must be".
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from distprof import layout
@@ -41,6 +41,35 @@ def switch(value: object) -> bool:
         return _SWITCH_WORDS[str(value).strip().lower()]
     except KeyError:
         raise ValueError("true or false") from None
+
+
+def one_of(*words: str, none: bool = False) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        word = str(value).strip().lower().replace("_", "-")
+        if none and word in ("", "none"):
+            return ""
+        if word not in words:
+            raise ValueError(" or ".join(words))
+        return word
+
+    return parse
+
+
+def step_range(value: object) -> tuple[int, int | None] | None:
+    """The first step, and the one after the last if there is an end."""
+    if isinstance(value, range | slice) and value.step in (1, None):
+        value = value.start, value.stop
+    if isinstance(value, tuple | list) and len(value) == 2:
+        value = ":".join("" if end is None else str(end) for end in value)
+    if not (text := "".join(str(value).split())):
+        return None
+    first, colon, end = text.partition(":")
+    if all(part.isascii() and part.isdecimal() and len(part) < 18 for part in (first or "0", end or "0")):
+        if not colon:
+            return int(first), int(first) + 1
+        if not end or int(end) > int(first or 0):
+            return int(first or 0), int(end) if end else None
+    raise ValueError("a range of steps, such as 10:13 for steps 10, 11 and 12")
 
 
 def count(value: object) -> int:

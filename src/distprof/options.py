@@ -57,6 +57,31 @@ class Options:
         metavar="FILE",
     )
     log_torch = Option(False, option_values.switch, "add torch.profiler's CPU and GPU events")
+    torch_device_only = Option(
+        False,
+        option_values.switch,
+        "log_torch with the GPU's events alone, without the cost of recording CPU operators",
+    )
+    mode = Option(
+        "full",
+        option_values.one_of("full", "light", "standby"),
+        "full; light, which is cheap enough to leave on; or standby, until `distprof capture`",
+        metavar="MODE",
+    )
+    steps = Option(
+        "",
+        option_values.step_range,
+        "record only these training steps, counted from 0: 10:13 is 10, 11 and 12",
+        metavar="A:B",
+    )
+    delay = Option(0, option_values.seconds, "begin recording after this long", metavar="TIME")
+    duration = Option(0, option_values.seconds, "record for this long", metavar="TIME")
+    capture_range = Option(
+        "",
+        option_values.one_of("cuda-profiler", none=True),
+        "cuda-profiler: record from the program's cudaProfilerStart to its cudaProfilerStop",
+        metavar="RANGE",
+    )
     ignore_c_function = Option(
         False, option_values.switch, "record Python functions only", shapes_export=True
     )
@@ -136,6 +161,7 @@ class Options:
         self.values: dict[str, Any] = {
             name: _choose(option, given, recorded or {}) for name, option in BY_NAME.items()
         }
+        self.values["log_torch"] |= self.torch_device_only
 
     def export_values(self) -> dict[str, object]:
         return {name: value for name, value in self.values.items() if BY_NAME[name].shapes_export}

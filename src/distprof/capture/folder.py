@@ -166,6 +166,8 @@ def _create_at(
             fcntl.flock(lock, fcntl.LOCK_SH)
         with open(lock, "w", closefd=False) as file:
             json.dump(manifest, file, indent=2)
+        # NFS is slow to notice a new file, and quick to notice a changed one.
+        (draft / layout.REQUEST).touch(0o600)
         recording = Recording(path, output, recording_id, options, lock)
         if member:
             recording.take_seat(member, draft)

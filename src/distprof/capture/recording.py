@@ -11,6 +11,7 @@ from typing import Any
 from distprof import layout
 from distprof.capture import _recorder, helpers
 from distprof.capture.job import Member
+from distprof.capture.plan import Plan
 from distprof.capture.seats import Seat
 from distprof.capture.ticket import Ticket
 from distprof.options import Options
@@ -45,7 +46,7 @@ class Recording:
             buffer_bytes=options.buffer_size,
             stop_timeout=options.stop_timeout,
             c_calls=not options.ignore_c_function,
-            log_torch=options.log_torch,
+            plan=Plan.of(options),
             follow_children=options.follow_children,
             local_dir=options.local_dir,
         )

@@ -62,7 +62,7 @@ class Session:
             self._watch_torch()
 
     def join(self) -> None:
-        self._has_joined, self._joined_with_torch = True, self.ticket.log_torch
+        self._has_joined, self._joined_with_torch = True, bool(self.ticket.plan.torch)
         self.retain(self._joined_with_torch)
 
     def leave_if_closed(self) -> None:

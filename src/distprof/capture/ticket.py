@@ -7,6 +7,7 @@ import os
 from distprof import layout
 from distprof.capture import _recorder
 from distprof.capture.file_server import FileServer
+from distprof.capture.plan import Plan
 
 VARIABLE = "DISTPROF_RECORDING"
 
@@ -20,7 +21,7 @@ class Ticket:
         buffer_bytes: int,
         stop_timeout: float,
         c_calls: bool,
-        log_torch: bool,
+        plan: Plan,
         follow_children: bool,
         local_dir: str = "",
         is_mirrored: bool = False,
@@ -32,7 +33,7 @@ class Ticket:
         self.buffer_bytes = buffer_bytes
         self.stop_timeout = stop_timeout
         self.c_calls = c_calls
-        self.log_torch = log_torch
+        self.plan = plan
         self.follow_children = follow_children
         self.local_dir = local_dir
         # Passed on once it is true, so that a new process need not ask the server.
@@ -70,10 +71,10 @@ class Ticket:
             return  # The folder is gone, which closes it too.
 
     def encode(self, parent_stream: str = "") -> str:
-        switches = f"{self.c_calls:d}{self.log_torch:d}{self.follow_children:d}{self.is_mirrored:d}"
+        switches = f"{self.c_calls:d}{self.follow_children:d}{self.is_mirrored:d}"
         ids = self.recording_id, self.seat_id, parent_stream
         local_dir = os.fsencode(self.local_dir).hex()  # It may hold a colon.
-        fields = (*ids, self.buffer_bytes, self.stop_timeout, switches, local_dir)
+        fields = (*ids, self.buffer_bytes, self.stop_timeout, switches, self.plan.encode(), local_dir)
         return ":".join(map(str, (_recorder.FORMAT_VERSION, *fields, self.folder)))
 
     @classmethod
@@ -82,15 +83,15 @@ class Ticket:
         if not text.startswith(f"{_recorder.FORMAT_VERSION}:"):
             raise ValueError(f"{VARIABLE} was not set by this version of distprof")
         _, recording_id, seat, parent, rest = text.split(":", 4)
-        buffer_bytes, timeout, switches, local_dir, folder = rest.split(":", 4)
-        c_calls, log_torch, follow_children, is_mirrored = (switch == "1" for switch in switches)
+        buffer_bytes, timeout, switches, plan, local_dir, folder = rest.split(":", 5)
+        c_calls, follow_children, is_mirrored = (switch == "1" for switch in switches)
         return cls(
             folder,
             recording_id,
             buffer_bytes=int(buffer_bytes),
             stop_timeout=float(timeout),
             c_calls=c_calls,
-            log_torch=log_torch,
+            plan=Plan.decode(plan),
             follow_children=follow_children,
             local_dir=os.fsdecode(bytes.fromhex(local_dir)),
             is_mirrored=is_mirrored,

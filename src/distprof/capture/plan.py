@@ -1,0 +1,73 @@
+"""What one run, Tracer or capture wants recorded, and when."""
+
+from __future__ import annotations
+
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from distprof.options import Options
+
+MODES = ("standby", "light", "full")  # In order of detail; the index is the level.
+STANDBY, LIGHT, FULL = range(3)
+NO_TORCH, DEVICE_EVENTS, ALL_TORCH_EVENTS = range(3)
+NO_LAST_STEP = 1 << 62
+
+
+class Plan:
+    """Its window is open while all of its limits hold. Without any, that is always."""
+
+    def __init__(
+        self,
+        level: int = FULL,
+        torch: int = NO_TORCH,
+        steps: tuple[int, int] | None = None,
+        start_unix_ns: int = 0,
+        duration_ns: int = 0,
+        follows_cuda_profiler: bool = False,
+    ) -> None:
+        self.level = level
+        self.torch = torch
+        self.steps = steps  # The first, and the one after the last.
+        self.start_unix_ns = start_unix_ns  # Processes that begin later still agree on it.
+        self.duration_ns = duration_ns
+        self.follows_cuda_profiler = follows_cuda_profiler
+
+    @classmethod
+    def of(cls, options: Options) -> Plan:
+        """For a run that begins now."""
+        torch = DEVICE_EVENTS if options.torch_device_only else ALL_TORCH_EVENTS * options.log_torch
+        is_timed = options.delay or options.duration
+        plan = cls(
+            MODES.index(options.mode),
+            torch,
+            options.steps and (options.steps[0], options.steps[1] or NO_LAST_STEP),
+            time.time_ns() + round(options.delay * 1e9) if is_timed else 0,
+            round(options.duration * 1e9),
+            bool(options.capture_range),
+        )
+        if plan.level == STANDBY and (plan.duration_ns or plan.waits_for_program):
+            plan.level = FULL  # A window asks for calls, as a capture does.
+        return plan
+
+    @property
+    def waits_for_program(self) -> bool:
+        return bool(self.steps) or self.follows_cuda_profiler
+
+    @property
+    def has_window(self) -> bool:
+        return self.waits_for_program or bool(self.start_unix_ns or self.duration_ns)
+
+    def encode(self) -> str:
+        first, end = self.steps or (0, 0)
+        times = self.start_unix_ns, self.duration_ns
+        numbers = self.level, self.torch, first, end, *times, int(self.follows_cuda_profiler)
+        return ",".join(map(str, numbers))
+
+    @classmethod
+    def decode(cls, text: str) -> Plan:
+        """Raises ValueError."""
+        level, torch, first, end, start, duration, follows = numbers = [*map(int, text.split(","))]
+        if level > FULL or torch > ALL_TORCH_EVENTS or not all(0 <= n < 1 << 63 for n in numbers):
+            raise ValueError(f"{text!r} is not a plan")
+        return cls(level, torch, (first, end) if end else None, start, duration, bool(follows))
