@@ -48,6 +48,9 @@ constexpr const char* kLossNames[] = {
     "overwritten_calls", "unrecorded_calls", "dropped_notes",   "lost_collectives",
 };
 
+// How much of the program's calls is being recorded.
+enum class Level : uint32_t { kStandby, kLight, kFull };
+
 struct CallsHeader {
     uint64_t magic;  // Written last when the file is created.
     uint32_t version;
@@ -64,9 +67,16 @@ struct CallsHeader {
     // Under the ring's lock: one more than the index of each chunk that a thread holds, or 0.
     uint32_t held_chunks[959];
     uint32_t unlisted_held_chunks;  // Those for which that list has no room.
+
+    // Whoever changes the level or ends a step. A process that has no steps copies its parent's.
+    Level level;
+    uint32_t is_in_profiler_range;  // Between cudaProfilerStart and cudaProfilerStop.
+    uint64_t level_ticks;           // When the level last changed.
+    uint64_t steps_done;
+    uint64_t steps_soon_done;  // By the time that another process could act on it.
 };
 constexpr size_t kCallsHeaderBytes = 4096;
-static_assert(sizeof(CallsHeader) == 4032);
+static_assert(sizeof(CallsHeader) == 4064);
 
 // Only the thread that holds a chunk writes to it.
 struct ChunkHeader {

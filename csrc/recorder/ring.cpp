@@ -23,7 +23,8 @@ Ring::Ring(std::string path, size_t capacity_bytes, uint64_t start_ticks, Doorbe
       running_low_(running_low),
       capacity_chunks_(chunks_in(capacity_bytes)) {
     header().version = format::kVersion;
-    header().start_ticks = header().heartbeat_ticks = start_ticks;
+    header().start_ticks = header().heartbeat_ticks = header().level_ticks = start_ticks;
+    header().level = format::Level::kFull;
     format::publish(header().magic, format::kCallsMagic);
 }
 

@@ -64,7 +64,10 @@ def step_range(value: object) -> tuple[int, int | None] | None:
     if not (text := "".join(str(value).split())):
         return None
     first, colon, end = text.partition(":")
-    if all(part.isascii() and part.isdecimal() and len(part) < 18 for part in (first or "0", end or "0")):
+    if all(
+        part.isascii() and part.isdecimal() and len(part) < 18
+        for part in (first or "0", end or "0")
+    ):
         if not colon:
             return int(first), int(first) + 1
         if not end or int(end) > int(first or 0):

@@ -74,7 +74,14 @@ class Ticket:
         switches = f"{self.c_calls:d}{self.follow_children:d}{self.is_mirrored:d}"
         ids = self.recording_id, self.seat_id, parent_stream
         local_dir = os.fsencode(self.local_dir).hex()  # It may hold a colon.
-        fields = (*ids, self.buffer_bytes, self.stop_timeout, switches, self.plan.encode(), local_dir)
+        fields = (
+            *ids,
+            self.buffer_bytes,
+            self.stop_timeout,
+            switches,
+            self.plan.encode(),
+            local_dir,
+        )
         return ":".join(map(str, (_recorder.FORMAT_VERSION, *fields, self.folder)))
 
     @classmethod
