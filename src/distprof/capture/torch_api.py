@@ -112,7 +112,7 @@ def make_ranges(name: str, count: int) -> list[Any]:
     return [fast_range(name) for _ in range(count)] if fast_range else []
 
 
-def start_profiler() -> Profiler:
+def start_profiler(is_device_only: bool) -> Profiler:
     global _has_started_before
     try:
         settings = _profiler._ExperimentalConfig(profile_all_threads=True)
@@ -126,7 +126,7 @@ def start_profiler() -> Profiler:
     is_level_ours = "KINETO_LOG_LEVEL" not in os.environ
     os.environ.setdefault("KINETO_LOG_LEVEL", "10")
     try:
-        _recorder.call_without_line(_HARMLESS_ERROR, profiler.start)
+        _recorder.call_without_line(_HARMLESS_ERROR, lambda: profiler.start(is_device_only))
     finally:
         if is_level_ours:
             os.environ.pop("KINETO_LOG_LEVEL", None)
@@ -144,11 +144,12 @@ class Profiler:
         self._cpu = {_profiler.ProfilerActivity.CPU}
         self._result: Any = None
 
-    def start(self) -> None:
+    def start(self, is_device_only: bool) -> None:
         config = self._profile.config()
         gpu = _autograd._supported_activities() & {_profiler.ProfilerActivity.CUDA}
-        _autograd._prepare_profiler(config, self._cpu | gpu)
-        self._enable(config, self._cpu | gpu)
+        activities = gpu if is_device_only else self._cpu | gpu
+        _autograd._prepare_profiler(config, activities)
+        self._enable(config, activities)
         torch.autograd.profiler._run_on_profiler_start()  # Compiled kernels then name themselves.
 
     def _enable(self, config: Any, activities: set[Any]) -> None:

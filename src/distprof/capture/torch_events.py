@@ -9,6 +9,7 @@ from __future__ import annotations
 import _thread
 import os
 import sys
+import time
 
 from distprof import layout, messages
 from distprof.capture import _recorder, facts
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from distprof.capture.torch_window import Window
 
 _SHORTEST_ALARM_SECONDS = 1.0
+_LONGEST_WINDOW_SECONDS = 10.0
 
 
 def require_torch() -> None:
@@ -42,6 +44,8 @@ class _Capture:
         self.ticket: Ticket | None = None  # Set while torch's events are wanted.
         self.stream = ""
         self.waits_for_first_use = False
+        self.is_device_only = False
+        self.opened_at = 0.0
         self.folder_identity = (0, 0)
         self.torch_import: AfterImport | None = None
         self.first_use: FirstUse | None = None
@@ -121,7 +125,8 @@ class _Capture:
         else:
             self.has_any_profiler_run = True
             self.window_count += 1
-            self.window = Window(self.window_count)
+            self.window = Window(self.window_count, self.is_device_only)
+            self.opened_at = time.monotonic()
 
     def close_window(self) -> None:
         window, self.window = self.window, None
@@ -208,7 +213,9 @@ def watch() -> None:
     _capture.run(_capture.attach)
 
 
-def start(ticket: Ticket, stream: str, waits_for_first_use: bool) -> None:
+def start(
+    ticket: Ticket, stream: str, waits_for_first_use: bool, device_only: bool = False
+) -> None:
     """Record torch's events from now on, or from when the program imports torch.
 
     A script that only starts ranks never uses torch, so with the wait it runs no profiler.
@@ -217,7 +224,22 @@ def start(ticket: Ticket, stream: str, waits_for_first_use: bool) -> None:
         _capture.waits_for_first_use = waits_for_first_use
         _capture.ticket, _capture.stream = ticket, stream
         _capture.folder_identity = _identity_of(ticket.folder)
+    if device_only != _capture.is_device_only:
+        _capture.is_device_only = device_only
+        flush()
     _capture.run(_capture.attach)
+
+
+def needs_tending() -> bool:
+    """Whether tend(False) has work to do. It is cheap, and any thread may ask."""
+    age = time.monotonic() - _capture.opened_at
+    return bool(_capture.window) and age > _LONGEST_WINDOW_SECONDS
+
+
+def tend(is_between_steps: bool) -> None:
+    """Keep the profiler's memory within bounds."""
+    if needs_tending():
+        flush()
 
 
 def flush() -> None:

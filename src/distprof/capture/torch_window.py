@@ -22,9 +22,9 @@ _OPEN_RANGE = re.compile(
 
 
 class Window:
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, is_device_only: bool) -> None:
         self.number = number
-        self._profiler = torch_api.start_profiler()
+        self._profiler = torch_api.start_profiler(is_device_only)
         facts.note("torch_opened", number, _recorder.ticks())
         self._anchor_ticks = _emit_anchors()
 
