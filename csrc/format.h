@@ -68,15 +68,17 @@ struct CallsHeader {
     uint32_t held_chunks[959];
     uint32_t unlisted_held_chunks;  // Those for which that list has no room.
 
-    // Whoever changes the level or ends a step. A process that has no steps copies its parent's.
+    // Whoever changes the level.
     Level level;
-    uint32_t is_in_profiler_range;  // Between cudaProfilerStart and cudaProfilerStop.
-    uint64_t level_ticks;           // When the level last changed.
+    uint32_t word_for_children;  // What they should record; see capture/director.py.
+    uint64_t level_ticks;        // When the level last changed.
+    // Under the step log's lock.
     uint64_t steps_done;
-    uint64_t steps_soon_done;  // By the time that another process could act on it.
+    uint64_t step_start_ticks;
+    uint64_t last_step_ticks;  // How long the last one took.
 };
 constexpr size_t kCallsHeaderBytes = 4096;
-static_assert(sizeof(CallsHeader) == 4064);
+static_assert(sizeof(CallsHeader) == 4072);
 
 // Only the thread that holds a chunk writes to it.
 struct ChunkHeader {
@@ -91,6 +93,10 @@ struct ChunkHeader {
     uint32_t used_words;     // Published after each record.
     uint32_t reserved;
 };
+
+// Made-up thread ids. The first is added to a real one, for the stacks that were sampled from it.
+constexpr uint32_t kSampledThread = 1u << 30;
+constexpr uint32_t kStepsThread = 1u << 31;
 
 constexpr size_t kChunkBytes = 32 * 1024;
 constexpr size_t kChunkWords = (kChunkBytes - sizeof(ChunkHeader)) / sizeof(uint32_t);
@@ -121,6 +127,7 @@ constexpr uint64_t kMaxDeltaTicks = (uint64_t{1} << (32 - kTagBits)) - 1;
 // A name word is a name's id with these flags.
 constexpr uint32_t kInherited = 1u << 31;      // The call was open when tracing began.
 constexpr uint32_t kInferredStart = 1u << 30;  // The call was found running, or switched back to.
+constexpr uint32_t kOpenBefore = 1u << 29;  // It began later than tracing, before this level did.
 constexpr uint32_t kNameIdMask = (1u << 28) - 1;
 constexpr uint32_t kUnknownName = 0;
 
@@ -130,6 +137,8 @@ enum class MarkKind : uint32_t {
     kInstant = 3,
     kCounter = 4,
     kCallArguments = 5,  // Arguments for the innermost open call.
+    kStep =
+        6,  // Step `span_id` began at `span_start_ticks`, whatever was said of it or later ones.
 };
 
 struct Mark {

@@ -7,6 +7,7 @@
 #include "reader/notes_file.h"
 #include "reader/open_stacks.h"
 #include "reader/process_export.h"
+#include "reader/steps.h"
 
 namespace py = pybind11;
 using namespace distprof;
@@ -71,6 +72,18 @@ void bind_stream_files(py::module_& module) {
         .def_property_readonly(
             "unfinished_collectives",
             [](const CallsFile& self) { return self.header.unfinished_collectives; })
+        .def("steps",
+             [](const CallsFile& self) {
+                 const std::vector<StepStart> starts = read_steps(self);
+                 return py::bytes(reinterpret_cast<const char*>(starts.data()),
+                                  starts.size() * sizeof(StepStart));
+             })
+        .def_property_readonly("step_progress",
+                               [](const CallsFile& self) {
+                                   return py::make_tuple(self.header.steps_done & INT64_MAX,
+                                                         self.header.step_start_ticks & INT64_MAX,
+                                                         self.header.last_step_ticks & INT64_MAX);
+                               })
         .def_readonly("last_ticks", &CallsFile::last_ticks)
         .def_readonly("used_words", &CallsFile::used_words)
         .def_readonly("damaged_chunks", &CallsFile::damaged_chunks)
@@ -186,11 +199,10 @@ void bind_torch_trace(py::module_& module) {
              });
 }
 
-std::unique_ptr<Output> make_output(py::function write, int64_t origin_ns,
-                                    std::optional<int64_t> until_ns, int64_t min_call_ns,
+std::unique_ptr<Output> make_output(py::function write, int64_t origin_ns, int64_t min_call_ns,
                                     int64_t fold_ns, std::optional<uint32_t> max_stack_depth) {
-    const Settings settings{origin_ns, until_ns.value_or(INT64_MAX), min_call_ns, fold_ns,
-                            max_stack_depth.value_or(UINT32_MAX)};
+    const Settings settings{origin_ns,   origin_ns, INT64_MAX,
+                            min_call_ns, fold_ns,   max_stack_depth.value_or(UINT32_MAX)};
     return std::make_unique<Output>(settings, [write = std::move(write)](std::string_view text) {
         const py::gil_scoped_acquire acquire;
         write(py::memoryview::from_memory(text));
@@ -209,7 +221,8 @@ py::dict counts_of(const Output& output) {
 }
 
 py::list used_tracks(const Output& output) {
-    constexpr const char* kKinds[] = {"thread", "side_lane", "deep_calls", "collectives"};
+    constexpr const char* kKinds[] = {"thread",      "side_lane", "deep_calls",
+                                      "collectives", "steps",     "sampled"};
     py::list tracks;
     for (const Track& track : output.tracks) {
         if (!track.is_used) continue;
@@ -221,10 +234,14 @@ py::list used_tracks(const Output& output) {
 
 void add_calls(ProcessExport& self, const CallsFile& calls, uint32_t pid, const ClockPairs& clock,
                const std::vector<std::tuple<std::string, std::string, uint32_t>>& functions,
-               uint32_t inherited_treatment, int64_t end_ns, const py::function& advance) {
+               uint32_t inherited_treatment, int64_t end_ns,
+               const std::vector<uint64_t>& level_ticks, const Stretches& step_spans,
+               bool shows_open_step, const Stretches& sampled_spans, const py::function& advance) {
     if (functions.empty()) throw std::invalid_argument("name 0 needs a function");
     const py::gil_scoped_release release;
-    StreamView stream{pid, ClockMap(clock), {}, inherited_treatment, end_ns};
+    StreamView stream{pid,          ClockMap(clock), {},         inherited_treatment,
+                      end_ns,       level_ticks,     step_spans, shows_open_step,
+                      sampled_spans};
     for (const auto& [category, name, treatment] : functions) {
         stream.functions.push_back({ChromeJson::label(category, name), treatment});
     }
@@ -260,8 +277,13 @@ void add_collectives(Output& output, const py::dict& columns,
 void bind_export(py::module_& module) {
     using namespace py::literals;
     py::class_<Output>(module, "Output")
-        .def(py::init(&make_output), "write"_a, "origin_ns"_a, "until_ns"_a, "min_call_ns"_a,
-             "fold_ns"_a, "max_stack_depth"_a)
+        .def(py::init(&make_output), "write"_a, "origin_ns"_a, "min_call_ns"_a, "fold_ns"_a,
+             "max_stack_depth"_a)
+        .def("limit",
+             [](Output& self, int64_t first_ns, std::optional<int64_t> until_ns) {
+                 self.settings.first_ns = std::max(first_ns, self.settings.origin_ns);
+                 self.settings.until_ns = until_ns.value_or(INT64_MAX);
+             })
         .def("begin_survey",
              [](Output& self, size_t limit) {
                  self.budget.begin_survey(std::max<size_t>(limit, 1));
@@ -296,6 +318,7 @@ void bind_export(py::module_& module) {
     module.attr("FOLD") = uint32_t{kFold};
     module.attr("EXCLUDE") = uint32_t{kExclude};
     module.attr("FOLLOW_CALLER") = uint32_t{kFollowCaller};
+    module.attr("SHOW_SAMPLES") = uint32_t{kShowSamples};
     module.attr("PLUMBING") = uint32_t{kPlumbing};
     module.attr("IGNORE_FILTERS") = uint32_t{kIgnoreFilters};
 }
@@ -305,6 +328,8 @@ void bind_export(py::module_& module) {
 PYBIND11_MODULE(_reader, module, py::mod_gil_not_used()) {
     py::register_local_exception<BadInput>(module, "BadInput");
     module.attr("FORMAT_VERSION") = format::kVersion;
+    module.attr("SAMPLED_THREAD") = format::kSampledThread;
+    module.attr("STEPS_THREAD") = format::kStepsThread;
     const auto as_text = [](const char* name) { return py::str(name); };
     module.attr("OPERATIONS") = list_of(format::kOperationNames, as_text);
     module.attr("END_SOURCES") = list_of(format::kEndSourceNames, as_text);

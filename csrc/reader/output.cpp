@@ -36,7 +36,7 @@ void Output::ranges(uint32_t pid, uint32_t tid, const std::vector<Range*>& range
 
 void Output::point(char phase, std::string_view label, uint32_t track, int64_t time_ns,
                    std::string_view arguments) {
-    if (budget.is_surveying() || time_ns < settings.origin_ns) return;
+    if (budget.is_surveying() || time_ns < settings.first_ns) return;
     arguments = encode_arguments(arguments, {});
     if (phase != 'C') {
         json_.instant(label, use(track), time_ns - settings.origin_ns, arguments);
@@ -50,7 +50,7 @@ void Output::flow(std::string_view label, SliceStart from, SliceStart to) {
     if (from.track == kLeftOut || to.track == kLeftOut) return;
     const auto end_at = [this](SliceStart start) -> ChromeJson::FlowEnd {
         return {tracks[start.track].encoded,
-                std::max<int64_t>(start.time_ns - settings.origin_ns, 0)};
+                std::max(start.time_ns, settings.first_ns) - settings.origin_ns};
     };
     json_.flow(label, end_at(from), end_at(to));
 }

@@ -13,7 +13,9 @@
 namespace distprof {
 
 struct Settings {
-    int64_t origin_ns = 0;  // Nothing earlier is exported.
+    int64_t origin_ns = 0;  // The trace's time 0.
+    // Nothing outside these is exported. Each process may have its own.
+    int64_t first_ns = 0;
     int64_t until_ns = INT64_MAX;
     int64_t min_call_ns = 0;
     int64_t fold_ns = 0;  // In folded calls, slices up to this long are left out. 0 folds nothing.
@@ -32,7 +34,7 @@ struct Counts {
 
 // One row of the timeline. A thread has more than one when its slices would not nest on one.
 struct Track {
-    enum class Kind { kThread, kSideLane, kDeepCalls, kCollectives };
+    enum class Kind { kThread, kSideLane, kDeepCalls, kCollectives, kSteps, kSampled };
 
     uint32_t pid, owner_tid;
     Kind kind;
@@ -53,7 +55,7 @@ public:
     Output(Settings settings_, ChromeJson::Write write)
         : settings(settings_), json_(std::move(write)) {}
 
-    const Settings settings;
+    Settings settings;
     Counts counts;
     Budget budget;
     std::deque<Track> tracks;
@@ -65,8 +67,8 @@ public:
     bool slice(std::string_view label, uint32_t track, int64_t start_ns, int64_t end_ns,
                bool is_folded, SliceFlags flags, std::string_view arguments,
                int64_t least_weight_ns = 0) {
-        if (end_ns < settings.origin_ns) return false;
-        start_ns = std::max(start_ns, settings.origin_ns);
+        if (end_ns < settings.first_ns) return false;
+        start_ns = std::max(start_ns, settings.first_ns);
         // Where a job stopped matters most, however briefly it had been there.
         const int64_t weight =
             flags.is_unfinished ? INT64_MAX : std::max(end_ns - start_ns, least_weight_ns);

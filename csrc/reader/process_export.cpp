@@ -1,5 +1,8 @@
 #include "reader/process_export.h"
 
+#include "reader/sampled_slices.h"
+#include "reader/steps.h"
+
 namespace distprof {
 namespace {
 
@@ -20,6 +23,12 @@ void ProcessExport::add_torch(const TorchTrace& trace,
         return time;
     };
 
+    // A device may work on after the end, at what it was given before.
+    std::vector<bool> was_launched_in_time(trace.events.size());
+    for (const TorchTrace::Flow& flow : trace.flows) {
+        was_launched_in_time[flow.to] = convert(trace.events[flow.from].start_ns) < end_ns_;
+    }
+
     std::vector<const Range*> range_of_event(trace.events.size());
     for (size_t index = 0; index < trace.events.size(); ++index) {
         const TorchTrace::Event& event = trace.events[index];
@@ -28,8 +37,11 @@ void ProcessExport::add_torch(const TorchTrace& trace,
         const bool is_device = trace.tracks[event.track].is_device;
         const int64_t start_ns = convert(event.start_ns);
         const int64_t end_ns = std::max(start_ns, convert(event.start_ns + event.duration_ns));
+        const bool is_late =
+            is_device ? start_ns > output_.settings.until_ns && !was_launched_in_time[index]
+                      : start_ns >= end_ns_;
         if (!target || label.name == format::kClockAnchorName ||
-            end_ns < output_.settings.origin_ns || (!is_device && start_ns >= end_ns_)) {
+            end_ns < output_.settings.first_ns || is_late) {
             continue;
         }
         const std::string& encoded = labels_[first_label + event.label];
@@ -65,23 +77,33 @@ void ProcessExport::add_calls(const CallsFile& calls, StreamView stream,
         const auto is_on_thread = [&](auto other) {
             return other != calls.chunks.end() && other->header.thread_id == tid;
         };
-        RangeProbe probe(threads_[{stream.pid, tid}].ranges);
-        ThreadSlices slices(stream, tid, probe, spans_, output_);
-        for (; is_on_thread(entry); ++entry) {
-            on_chunk();
-            const auto next = entry + 1;
-            if (is_on_thread(next) && stream.clock(static_cast<int64_t>(next->header.start_ticks)) <
-                                          output_.settings.origin_ns) {
-                continue;
+        const auto replay_into = [&](auto&& slices) {
+            for (; is_on_thread(entry); ++entry) {
+                on_chunk();
+                const auto next = entry + 1;
+                if (is_on_thread(next) &&
+                    stream.clock(static_cast<int64_t>(next->header.start_ticks)) <
+                        output_.settings.first_ns) {
+                    continue;
+                }
+                if (load_chunk(file, *entry, chunk)) {
+                    slices.replay(chunk);
+                } else {
+                    ++output_.counts.damaged_chunks;
+                }
             }
-            if (load_chunk(file, *entry, chunk)) {
-                slices.replay(chunk);
-            } else {
-                ++output_.counts.damaged_chunks;
-            }
+            slices.finish();
+        };
+        if (tid & format::kStepsThread) {
+            ++entry;
+        } else if (tid & format::kSampledThread) {
+            replay_into(SampledSlices(stream, tid & ~format::kSampledThread, output_));
+        } else {
+            RangeProbe probe(threads_[{stream.pid, tid}].ranges);
+            replay_into(ThreadSlices(stream, tid, probe, spans_, output_));
         }
-        slices.finish();
     }
+    export_steps(read_steps(calls), stream, output_);
     for (Spans::Span& span : spans_.all) {
         span.range.end.time_ns = std::max(span.range.end.time_ns, span.range.start.time_ns);
         threads_[{stream.pid, span.tid}].ranges.push_back(&span.range);

@@ -31,6 +31,13 @@ void ThreadSlices::replay(const format::Chunk& chunk) {
     };
     if (is_past_end_) return;
     if (chunk.header.thread_serial != thread_serial_ || chunk.header.position != next_position_) {
+        const auto [start_ns, end_ns] = stream_.period_of(chunk.header.start_ticks);
+        if (end_ns <= output_.settings.first_ns + kSlopNs ||
+            start_ns + kSlopNs >= output_.settings.until_ns) {
+            return;
+        }
+        if (period_end_ns_ < end_ns) end_open_calls();
+        period_end_ns_ = end_ns;
         resume_from_snapshot(chunk);
     }
     thread_serial_ = chunk.header.thread_serial;
@@ -77,13 +84,12 @@ void ThreadSlices::resume_from_snapshot(const format::Chunk& chunk) {
 
 void ThreadSlices::enter(uint32_t name_word, uint64_t ticks, int64_t time_ns) {
     const Settings& settings = output_.settings;
-    const uint32_t id = name_word & format::kNameIdMask;
-    const Function& function =
-        stream_.functions[id < stream_.functions.size() ? id : format::kUnknownName];
+    const Function& function = stream_.function_of(name_word);
     uint32_t treatment = function.treatment;
     if (name_word & format::kInherited) treatment |= stream_.inherited_treatment;
     // What was running before the trace began is context: it neither folds nor adds depth.
-    const bool is_ancestor = name_word & format::kInherited || time_ns < settings.origin_ns;
+    const bool is_ancestor =
+        name_word & (format::kInherited | format::kOpenBefore) || time_ns < settings.first_ns;
 
     const Call& caller = calls_.back();
     Call call{name_word, ticks,          time_ns,
@@ -127,7 +133,7 @@ void ThreadSlices::write(size_t index, int64_t end_ns, SliceFlags flags) {
     const Call& call = calls_[index];
     if (end_ns - call.start_ns < output_.settings.min_call_ns && !flags.is_unfinished &&
         !(call.function->treatment & kIgnoreFilters)) {
-        output_.counts.filtered_calls += end_ns >= output_.settings.origin_ns;
+        output_.counts.filtered_calls += end_ns >= output_.settings.first_ns;
         return;
     }
     flags.has_inferred_start = call.name_word & format::kInferredStart;
@@ -160,11 +166,14 @@ void ThreadSlices::mark(const Record& record, int64_t time_ns) {
             arguments_ = record.mark_arguments;
             arguments_index_ = calls_.size() - 1;
             return;
+        case format::MarkKind::kStep:
+            return;
     }
 }
 
-void ThreadSlices::finish() {
-    const int64_t end_ns = std::max(stream_.end_ns, last_ns_ + 1);
+void ThreadSlices::end_open_calls() {
+    const int64_t end_ns = last_ns_ =
+        std::max(std::min(stream_.end_ns, period_end_ns_), last_ns_ + 1);
     // These all end together, and may start together. A viewer then nests them in file order.
     for (size_t index = 1; index < calls_.size(); ++index) {
         if (calls_[index].is_shown) write(index, end_ns, {true});
@@ -174,6 +183,12 @@ void ThreadSlices::finish() {
                            [&](const Call& call) { return call.context.call == context.call; });
     });
     probe_.pass_boundary(end_ns, calls_.back().context, {});
+    calls_.resize(1);
+    arguments_index_ = 0;
+}
+
+void ThreadSlices::finish() {
+    end_open_calls();
     probe_.finish();
 }
 

@@ -20,6 +20,7 @@ enum Treatment : uint32_t {
     kFollowCaller = 16,   // Excluded if its caller is.
     kIgnoreFilters = 32,  // Not a call.
     kPlumbing = 64,       // Inside a fold it is left out, however long.
+    kShowSamples = 128,   // Its long calls are shown where samples found them.
 };
 
 struct Function {
@@ -27,14 +28,35 @@ struct Function {
     uint32_t treatment;
 };
 
+// Times that were converted separately may differ by this much.
+constexpr int64_t kSlopNs = 100;
+
+using Stretches = std::vector<std::pair<int64_t, int64_t>>;  // In order.
+
 // What the threads of one stream share.
 struct StreamView {
+    const Function& function_of(uint32_t name_word) const {
+        const uint32_t id = name_word & format::kNameIdMask;
+        return functions[id < functions.size() ? id : format::kUnknownName];
+    }
+
+    // The start and end, in nanoseconds, of the stretch at one level that holds these ticks.
+    std::pair<int64_t, int64_t> period_of(uint64_t ticks) {
+        const auto next = std::upper_bound(level_ticks.begin(), level_ticks.end(), ticks);
+        return {next == level_ticks.begin() ? -kLatestTime : clock(static_cast<int64_t>(next[-1])),
+                next == level_ticks.end() ? kLatestTime : clock(static_cast<int64_t>(*next))};
+    }
+
     uint32_t pid;
     ClockMap clock;
     std::vector<Function> functions;  // By name id.
     // Added for calls that were open when tracing began. With kFold, everything is folded.
     uint32_t inherited_treatment;
     int64_t end_ns;
+    std::vector<uint64_t> level_ticks;  // When the level changed, in order.
+    Stretches step_spans;  // In ticks, since steps and windows share their ends exactly.
+    bool shows_open_step;
+    Stretches sampled_spans;
 };
 
 class ThreadSlices {
@@ -57,6 +79,7 @@ private:
     };
 
     int64_t advance(uint64_t ticks);
+    void end_open_calls();
     void resume_from_snapshot(const format::Chunk& chunk);
     void enter(uint32_t name_word, uint64_t ticks, int64_t time_ns);
     void exit(int64_t time_ns, bool is_inferred);
@@ -73,6 +96,7 @@ private:
     std::vector<Call> calls_;  // The first stands for "outside any call".
     uint64_t shown_calls_ = 0;
     int64_t last_ns_ = -kLatestTime;
+    int64_t period_end_ns_ = kLatestTime;
     uint32_t thread_serial_ = 0, next_position_ = 0;
     bool is_past_end_ = false;
     std::string arguments_;  // Of the call at arguments_index_.

@@ -48,11 +48,12 @@ struct BackgroundTask::State {
     pid_t thread_id = 0;
 };
 
-BackgroundTask::BackgroundTask(const char* thread_name, std::function<int()> function)
+BackgroundTask::BackgroundTask(const char* thread_name, std::function<int()> function,
+                               Descriptors descriptors)
     : state_(std::make_shared<State>()) {
     if (std::string_view(thread_name) == kFileThreadName) has_begun_file_thread = true;
-    auto run = [state = state_, work = std::move(function)]() mutable {
-        use_own_descriptor_table();
+    auto run = [state = state_, work = std::move(function), descriptors]() mutable {
+        if (descriptors == Descriptors::kOwn) use_own_descriptor_table();
         int result = 0;
         if (const int error = errno_of([&] { result = work(); })) result = error;
         work = nullptr;  // Letting go of what it owns may block too.

@@ -14,8 +14,12 @@ constexpr char kFileThreadName[] = "distprof-files";
 // A handle. Dropping it leaves the thread running, so the function must own all that it uses.
 class BackgroundTask {
 public:
+    // Python code needs the program's descriptors.
+    enum class Descriptors { kOwn, kProgram };
+
     // The function returns 0 or an errno value. If no thread can be had, the result is EAGAIN.
-    BackgroundTask(const char* thread_name, std::function<int()> function);
+    BackgroundTask(const char* thread_name, std::function<int()> function,
+                   Descriptors descriptors = Descriptors::kOwn);
 
     // The result, once the kernel no longer counts the thread. Nothing if time runs out first.
     std::optional<int> wait(double seconds) const;

@@ -9,17 +9,15 @@ namespace {
 
 constexpr int64_t kMillisecond = 1'000'000;
 constexpr int64_t kHeartbeatNs = 10 * kMillisecond;  // It orders the deaths of ranks.
-constexpr int64_t kMarkerCheckNs = 500 * kMillisecond;
 constexpr int64_t kLongestPointIntervalNs = 10'000 * kMillisecond;
 
 int64_t now_ns() { return clock::read_ns(CLOCK_MONOTONIC); }
 
 }  // namespace
 
-Housekeeper::Housekeeper(Stream& stream, std::function<bool()> is_closed, bool (*on_closed)())
+Housekeeper::Housekeeper(Stream& stream, Lookout& lookout)
     : stream_(stream),
-      is_closed_(std::move(is_closed)),
-      on_closed_(on_closed),
+      lookout_(lookout),
       point_interval_ns_(kMillisecond),
       next_point_ns_(now_ns() + kMillisecond) {
     resume();
@@ -58,12 +56,7 @@ void Housekeeper::run() {
             point_interval_ns_ = std::min(2 * point_interval_ns_, kLongestPointIntervalNs);
             next_point_ns_ = now + point_interval_ns_;
         }
-        if (now >= next_marker_check_ns_) {
-            const bool closed = is_closed_();
-            // On 3.12, a main thread that never yields the GIL only notices its own request.
-            if (closed) stream_.errand = on_closed_;
-            next_marker_check_ns_ = closed && on_closed_() ? INT64_MAX : now + kMarkerCheckNs;
-        }
+        lookout_.look(now);
         stream_.doorbell.wait(
             std::chrono::nanoseconds(std::min(kHeartbeatNs, next_point_ns_ - now)));
     }

@@ -77,17 +77,37 @@ struct Interpreter {
 
     // PyUnstable_Code_GetExtra without the call.
     static DISTPROF_HOT uintptr_t code_extra(PyCodeObject* code, Py_ssize_t index) {
-        struct Extras {
-            Py_ssize_t size;
-            void* values[1];
-        };
         const Extras* extras = static_cast<const Extras*>(code->co_extra);
         if (!extras || extras->size <= index) return 0;
         const void* const* values = extras->values;
         return reinterpret_cast<uintptr_t>(values[index]);
     }
 
+    // For copies of another thread's objects, whose pointers must not be followed.
+    static const void* place_of_frame([[maybe_unused]] const PyThreadState* original,
+                                      [[maybe_unused]] const PyThreadState& copy) {
+#if PY_VERSION_HEX >= 0x030D0000
+        return &original->current_frame;
+#else
+        return &copy.cframe->current_frame;
+#endif
+    }
+    static const void* place_of_extra(const PyCodeObject& code, Py_ssize_t index) {
+        return static_cast<const Extras*>(code.co_extra)->values + index;
+    }
+    static Frame previous(Frame frame) { return frame->previous; }
+    static const char* slots(Frame frame) { return reinterpret_cast<char*>(frame->localsplus); }
+    static bool is_entry_from_c(Frame frame) { return frame->owner > FRAME_OWNED_BY_FRAME_OBJECT; }
+    static bool is_trampoline(const PyCodeObject& code) {
+        return code._co_firsttraceable >= code.ob_base.ob_size;
+    }
+
 private:
+    struct Extras {
+        Py_ssize_t size;
+        void* values[1];
+    };
+
     static __attribute__((noinline)) Frame first_real(Frame frame) {
         while (frame && is_shim(frame)) frame = frame->previous;
         return frame;

@@ -7,8 +7,8 @@
 #include <cerrno>
 
 #include "recorder/clock.h"
+#include "recorder/courier.h"
 #include "recorder/fork_warning.h"
-#include "recorder/housekeeper.h"
 #include "recorder/python_object.h"
 #include "recorder/threads.h"
 
@@ -18,39 +18,31 @@ namespace {
 bool report_closed_later();
 
 // The housekeeper must never wait for a file server, so there the mirror looks for it.
-std::function<bool()> test_for_close(std::string open_marker, const Mirror* mirror) {
-    if (mirror) return [mirror] { return mirror->has_seen_recording_close(); };
-    return [marker = std::move(open_marker)] {
-        return access(marker.c_str(), F_OK) != 0 && errno == ENOENT;
-    };
+std::function<FolderNews()> source_of_news(std::string open_marker, Mirror* mirror) {
+    if (mirror) return [mirror] { return mirror->news(); };
+    return [marker = std::move(open_marker)] { return FolderNews::read(marker); };
 }
 
-struct Open {
-    Open(const std::string& path_stem, size_t buffer_bytes, std::string open_marker,
-         std::shared_ptr<Mirror> its_mirror)
-        : stream(std::make_shared<Stream>(path_stem, buffer_bytes)),
-          mirror(std::move(its_mirror)),
-          housekeeper(*stream, test_for_close(std::move(open_marker), mirror.get()),
-                      report_closed_later) {}
-
-    void pause_threads() {
-        housekeeper.pause();
-        if (mirror) mirror->pause();
+std::shared_ptr<const FirstFrames> running_frames() {
+    auto frames = std::make_shared<FirstFrames>();
+    for (auto frame = Interpreter::running_frame(); frame; frame = Interpreter::caller(frame)) {
+        frames->add(frame, Interpreter::code(frame));
     }
+    return frames;
+}
 
-    void resume_threads() {
-        housekeeper.resume();
-        if (mirror) mirror->resume();
-    }
-
-    const std::shared_ptr<Stream> stream;
-    const std::shared_ptr<Mirror> mirror;
-    Housekeeper housekeeper;
-};
+void begin_period(const Open& open, format::Level level, uint64_t ticks) {
+    static uint32_t last_id = 0;
+    format::CallsHeader& header = open.stream->ring.header();
+    format::publish(header.level_ticks, ticks);
+    __atomic_store(&header.level, &level, __ATOMIC_RELEASE);
+    threads::trace_into(std::shared_ptr<Period>(new Period{
+        ++last_id, level, ticks, open.stream, open.first_frames, open.short_functions, {}, {}}));
+}
 
 struct State {
-    std::mutex mutex;  // Only against threads that fork while another opens or closes.
-    std::unique_ptr<Open> open;
+    std::mutex mutex;
+    std::shared_ptr<Open> open;
 };
 State* state = new State;
 PyObject* closed_callback = nullptr;
@@ -64,6 +56,7 @@ bool report_closed_later() {
 void forget_in_child() {
     state = new State;
     threads::forget_after_fork();
+    courier::forget_after_fork();
     unlock_names_after_fork();
 }
 
@@ -84,6 +77,7 @@ bool is_in_at_fork_hook() {
 int resume_once_fork_returns(void*) {
     if (is_in_at_fork_hook() && Py_AddPendingCall(resume_once_fork_returns, nullptr) == 0) return 0;
     fork_warning::restore();
+    courier::resume();
     const std::lock_guard lock(state->mutex);
     if (state->open) state->open->resume_threads();
     return 0;
@@ -91,13 +85,14 @@ int resume_once_fork_returns(void*) {
 
 // Any other thread that forks is itself a second thread, which Python would warn about anyway.
 bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }
-bool is_traced_main_thread() { return stream() && is_main_thread(); }
 
 // A child forked from a thread ends when its last thread returns, and ours must not be that one.
 void stop_housekeeping_with_main_thread() {
     const auto on_thread_exit = [](void*) {
+        if (!is_main_thread()) return;
+        courier::pause();
         const std::lock_guard lock(state->mutex);
-        if (is_traced_main_thread()) state->open->pause_threads();
+        if (state->open) state->open->pause_threads();
     };
     static pthread_key_t key;
     static const bool has_key = pthread_key_create(&key, on_thread_exit) == 0;
@@ -106,6 +101,26 @@ void stop_housekeeping_with_main_thread() {
 
 }  // namespace
 
+Open::Open(const std::string& path_stem, size_t its_buffer_bytes, std::string open_marker,
+           std::shared_ptr<Mirror> its_mirror)
+    : buffer_bytes(its_buffer_bytes),
+      stream(std::make_shared<Stream>(path_stem, buffer_bytes)),
+      mirror(std::move(its_mirror)),
+      first_frames(running_frames()),
+      steps(*stream),
+      lookout(*stream, source_of_news(std::move(open_marker), mirror.get()), report_closed_later),
+      housekeeper(*stream, lookout) {}
+
+void Open::pause_threads() {
+    housekeeper.pause();
+    if (mirror) mirror->pause();
+}
+
+void Open::resume_threads() {
+    housekeeper.resume();
+    if (mirror) mirror->resume();
+}
+
 void open(const std::string& path_stem, size_t buffer_bytes, std::string open_marker,
           PyObject* on_closed, std::shared_ptr<Mirror> mirror) {
     if (!closed_callback) pthread_atfork(nullptr, nullptr, forget_in_child);
@@ -113,24 +128,43 @@ void open(const std::string& path_stem, size_t buffer_bytes, std::string open_ma
     close();
     const std::lock_guard lock(state->mutex);
     state->open =
-        std::make_unique<Open>(path_stem, buffer_bytes, std::move(open_marker), std::move(mirror));
-    threads::trace_into(state->open->stream);
+        std::make_shared<Open>(path_stem, buffer_bytes, std::move(open_marker), std::move(mirror));
+    begin_period(*state->open, format::Level::kStandby, state->open->stream->start_ticks);
     stop_housekeeping_with_main_thread();
 }
 
-Stream* stream() { return state->open ? state->open->stream.get() : nullptr; }
+std::shared_ptr<Open> current() {
+    const std::lock_guard lock(state->mutex);
+    return state->open;
+}
+
+void set_level(format::Level level, uint64_t ticks) {
+    const std::shared_ptr<Open> open = current();
+    if (!open || open->stream->ring.header().stop_ticks) return;
+    if (!ticks) ticks = clock::ticks();
+    if (level == format::Level::kLight && !open->short_functions) {
+        open->short_functions = std::make_shared<ShortFunctions>();
+    }
+    if (level != format::Level::kFull) {
+        open->lookout.begin_sampling(open->buffer_bytes, open->first_frames);
+    }
+    open->stream->add_fact(std::string("level") + '\0' + std::to_string(static_cast<int>(level)) +
+                           '\0' + std::to_string(ticks));
+    begin_period(*open, level, ticks);
+}
 
 void stop() {
     threads::trace_into(nullptr);
-    if (Stream* open = stream(); open && !open->ring.header().stop_ticks) {
-        format::publish(open->ring.header().stop_ticks, clock::ticks());
+    if (const auto open = current(); open && !open->stream->ring.header().stop_ticks) {
+        format::publish(open->stream->ring.header().stop_ticks, clock::ticks());
     }
+    courier::stop();
 }
 
 void close() {
     stop();
     const std::lock_guard lock(state->mutex);
-    if (const std::unique_ptr<Open> open = std::move(state->open)) {
+    if (const std::shared_ptr<Open> open = std::move(state->open)) {
         open->housekeeper.pause();
         open->stream->add_clock_point();
         open->stream->release();
@@ -141,13 +175,14 @@ void before_fork() {
     if (!is_main_thread()) return;
     fork_frame = Interpreter::running_frame();
     fork_instruction = fork_frame ? Interpreter::instruction(fork_frame) : nullptr;
+    courier::pause();
     if (const std::lock_guard lock(state->mutex); state->open) state->open->pause_threads();
     // A thread that is stuck on a file server outlasts its stream.
     is_fork_warning_hidden = fork_warning::hide_if_ours();
 }
 
 void after_fork_in_parent() {
-    if (!is_main_thread() || !(stream() || is_fork_warning_hidden)) return;
+    if (!is_main_thread() || !(current() || is_fork_warning_hidden)) return;
     if (Py_AddPendingCall(resume_once_fork_returns, nullptr) != 0) {
         resume_once_fork_returns(nullptr);
     }

@@ -71,6 +71,11 @@ BackgroundTask Mirror::finish() {
     return task_.value();
 }
 
+FolderNews Mirror::news() {
+    const std::lock_guard lock(mutex_);
+    return news_;
+}
+
 int Mirror::run() {
     std::unique_lock lock(mutex_);
     while (!is_finishing_) {
@@ -79,8 +84,9 @@ int Mirror::run() {
             busy_since_ = Clock::now();
             lock.unlock();
             copy_.update();  // A failure matters only if it lasts until the end.
-            is_closed_ = access(open_marker_.c_str(), F_OK) != 0 && errno == ENOENT;
+            FolderNews news = FolderNews::read(open_marker_);
             lock.lock();
+            news_ = std::move(news);
             busy_since_.reset();
             has_copied_ = true;
             next_copy_ = Clock::now() + kRest;

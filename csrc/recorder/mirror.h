@@ -2,13 +2,13 @@
 // thread shares no lock with the program or the housekeeper while it waits for the server.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
 
 #include "recorder/background_task.h"
+#include "recorder/folder_news.h"
 #include "recorder/stream_copy.h"
 
 namespace distprof {
@@ -31,7 +31,8 @@ public:
     // Once the stream is closed. The task copies the rest and, if it can, removes the local files.
     BackgroundTask finish();
 
-    bool has_seen_recording_close() const { return is_closed_; }
+    // As of the last copy.
+    FolderNews news();
 
 private:
     using Clock = std::chrono::steady_clock;
@@ -40,7 +41,6 @@ private:
 
     const LocalStream local_;
     const std::string open_marker_;
-    std::atomic<bool> is_closed_{false};
     std::optional<HeldLock> claim_;
     StreamCopy copy_;
 
@@ -49,6 +49,7 @@ private:
     std::optional<BackgroundTask> task_;
     std::optional<Clock::time_point> busy_since_;
     Clock::time_point next_copy_{};
+    FolderNews news_;
     bool is_running_ = false;
     bool is_pausing_ = false;
     bool is_finishing_ = false;

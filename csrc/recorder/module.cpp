@@ -8,6 +8,7 @@
 #include "recorder/clock.h"
 #include "recorder/collective_bindings.h"
 #include "recorder/fork_warning.h"
+#include "recorder/level_bindings.h"
 #include "recorder/lifecycle.h"
 #include "recorder/mirror_bindings.h"
 #include "recorder/monitoring.h"
@@ -51,7 +52,7 @@ void add_idle_thread(uint32_t thread_id, const py::list& calls) {
         if (!PyCode_Check(code.ptr())) throw py::type_error("not a code object");
         borrowed.emplace_back(reinterpret_cast<PyCodeObject*>(code.ptr()), globals.ptr());
     }
-    if (Stream* stream = lifecycle::stream()) threads::add_idle(*stream, thread_id, borrowed);
+    threads::add_idle(thread_id, borrowed);
 }
 
 }  // namespace
@@ -83,7 +84,7 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     module.def("ticks", [] { return clock::ticks(); });
     module.def("mark", add_mark);
     module.def("fact", [](std::string_view fields) {
-        if (Stream* stream = lifecycle::stream()) stream->add_fact(fields);
+        if (const auto open = lifecycle::current()) open->stream->add_fact(fields);
     });
     module.def("die_with_parent", die_with_parent);
     module.def("skip_exit_handlers", skip_exit_handlers);
@@ -106,5 +107,6 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
         .def(py::init<double, std::string>())
         .def("cancel", &Alarm::cancel);
     bind_collectives(module);
+    bind_levels(module);
     bind_mirror(module);
 }

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "recorder/clock.h"
+#include "recorder/light_callbacks.h"
 #include "recorder/python_object.h"
 #include "recorder/threads.h"
 
@@ -45,12 +46,13 @@ bool ends_process(Frame frame) {
 }
 
 // (code, offset, exception)
+template <vectorcallfunc on_exit_event>
 PyObject* on_unwind(PyObject* self, PyObject* const* arguments, size_t count, PyObject*) {
     if (fatal_exception_callback && PyVectorcall_NARGS(count) >= 3 &&
         ends_process(Interpreter::current_frame())) {
         own_or_clear(PyObject_CallOneArg(fatal_exception_callback, arguments[2]));
     }
-    return on_exit(self, arguments, count, nullptr);
+    return on_exit_event(self, arguments, count, nullptr);
 }
 
 // (code, offset, callable, first argument)
@@ -97,7 +99,8 @@ PyObject* on_collection(PyObject*, PyObject* const* arguments, size_t count, PyO
     if (PyUnicode_CompareWithASCIIString(arguments[0], "start") == 0) {
         snprintf(text, sizeof text, "gc (generation %ld)", generation);
         const uint32_t name = thread->stream->name_id(format::NameKind::kGarbageCollection, text);
-        const Frame frame = is_silenced ? nullptr : Interpreter::running_frame();
+        const Frame frame =
+            is_silenced ? nullptr : thread->stack.shown_from(Interpreter::running_frame());
         thread->stack.enter_collection(frame, name, clock::ticks());
     } else if (const uint64_t now = clock::ticks(); thread->stack.return_to_collection(now)) {
         snprintf(text, sizeof text, R"({"generation":%ld,"collected":%ld})", generation,
@@ -141,7 +144,13 @@ PyObject* make_callbacks() {
         {"PY_THROW", on_entry<true>},
         {"PY_RETURN", on_exit},
         {"PY_YIELD", on_exit},
-        {"PY_UNWIND", on_unwind},
+        {"PY_UNWIND", on_unwind<on_exit>},
+        {"light PY_START", light::on_start},
+        {"light PY_RESUME", light::on_start},
+        {"light PY_THROW", light::on_throw},
+        {"light PY_RETURN", light::on_return},
+        {"light PY_YIELD", light::on_return},
+        {"light PY_UNWIND", on_unwind<light::on_unwind>},
         {"CALL", on_call},
         {"C_RETURN", on_c_exit},
         {"C_RAISE", on_c_exit},

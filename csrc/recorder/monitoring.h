@@ -5,7 +5,8 @@
 
 namespace distprof {
 
-// A new dict of callbacks, keyed by the name of a sys.monitoring event, or "gc".
+// A new dict of callbacks, keyed by the name of a sys.monitoring event, or "gc". Light mode's
+// have "light " first.
 // Null, with an exception set, on failure.
 PyObject* make_callbacks();
 

@@ -13,6 +13,9 @@
 
 namespace distprof {
 
+// In place of a name: the function's calls are not recorded.
+constexpr uint32_t kLeftOutName = UINT32_MAX;
+
 // Frames describes the interpreter: a Frame pointer type, and caller(), code(), instruction() and
 // is_generator() of a frame. Log receives enter(), exit() and count(), and supplies name_of().
 // Each enter() and exit() comes before the stack changes.
@@ -29,18 +32,37 @@ public:
     const OpenCalls& calls() const { return calls_; }
 
     // Opens `frame` and its callers, which were already running when tracing began.
-    DISTPROF_COLD void inherit(Frame frame, uint64_t start_ticks) {
-        if (collect_chain(frame)) open_chain(chain_.size(), format::kInherited, start_ticks);
+    template <class FlagOf>
+    DISTPROF_COLD void inherit(Frame frame, uint64_t start_ticks, FlagOf flag_of) {
+        if (collect_chain(frame)) open_chain(chain_.size(), flag_of, start_ticks);
     }
 
     // `thrown`: entered by throw(), which passes through delegating generators without events.
     DISTPROF_HOT void enter(Frame frame, uint32_t name, bool thrown, uint64_t now) {
-        const Frame caller = Frames::caller(frame, calls_.top().frame);
+        enter_under(Frames::caller(frame, calls_.top().frame), frame, name, thrown, now);
+    }
+
+    DISTPROF_HOT void enter_under(Frame caller, Frame frame, uint32_t name, bool thrown,
+                                  uint64_t now) {
         if (DISTPROF_UNLIKELY(!is_running_under_top(caller))) {
             if (adopt(frame)) return;
             align(caller, thrown, now);
         }
         push(frame, Frames::code(frame), nullptr, name, CallKind::kPython, now);
+    }
+
+    // The innermost of `frame` and its callers that is open, or not left out.
+    DISTPROF_HOT Frame shown_from(Frame frame) const {
+        while (frame && !belongs_to(calls_.top(), frame) && log_.name_of(frame) == kLeftOutName) {
+            frame = Frames::caller(frame);
+        }
+        return frame;
+    }
+
+    DISTPROF_HOT bool is_top(Frame frame) const {
+        const OpenCall& top = calls_.top();
+        return top.frame == frame && top.code == Frames::code(frame) &&
+               top.kind == CallKind::kPython;
     }
 
     DISTPROF_HOT void exit(Frame frame, uint64_t now) {
@@ -109,12 +131,6 @@ private:
         return is_running_under(calls_.top(), frame);
     }
 
-    DISTPROF_HOT bool is_top(Frame frame) const {
-        const OpenCall& top = calls_.top();
-        return top.frame == frame && top.code == Frames::code(frame) &&
-               top.kind == CallKind::kPython;
-    }
-
     DISTPROF_HOT void push(const void* frame, const void* code, const void* call_site,
                            uint32_t name_word, CallKind kind, uint64_t now) {
         if (DISTPROF_UNLIKELY(!calls_.make_room())) {
@@ -167,7 +183,8 @@ private:
         while (calls_.depth() > match.kept_calls) {
             switched ? pop(format::Tag::kInferredExit, now) : close_top(now);
         }
-        const size_t opened = open_chain(match.unseen_frames, format::kInferredStart, now, skipped);
+        const auto inferred = [](Frame) { return format::kInferredStart; };
+        const size_t opened = open_chain(match.unseen_frames, inferred, now, skipped);
         if (opened && !switched) {
             log_.count(format::Loss::kMissingEntry, static_cast<int64_t>(opened));
             for (OpenCall* call = &calls_.top(); call != &calls_.top() - opened; --call) {
@@ -211,11 +228,14 @@ private:
         return match;
     }
 
-    size_t open_chain(size_t frames, uint32_t flag, uint64_t now, size_t skipped = 0) {
+    template <class FlagOf>
+    size_t open_chain(size_t frames, FlagOf flag_of, uint64_t now, size_t skipped = 0) {
         const size_t depth = calls_.depth();
         for (size_t index = frames; index > skipped; --index) {
             const Frame frame = chain_[index - 1];
-            push(frame, Frames::code(frame), nullptr, log_.name_of(frame) | flag, CallKind::kPython,
+            const uint32_t name = log_.name_of(frame);
+            if (name == kLeftOutName) continue;
+            push(frame, Frames::code(frame), nullptr, name | flag_of(frame), CallKind::kPython,
                  now);
         }
         return calls_.depth() - depth;

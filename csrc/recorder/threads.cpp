@@ -7,15 +7,39 @@
 #include "recorder/clock.h"
 #include "recorder/python_object.h"
 
+namespace distprof {
+
+TracedThread::TracedThread(std::shared_ptr<Period> its_period, uint32_t thread_id)
+    : period(std::move(its_period)),
+      stream(period->stream.get()),
+      epoch(stream->epoch),
+      stack(*period, thread_id),
+      c_names(*stream) {
+    const std::lock_guard lock(period->mutex);
+    period->thread_ids.insert(thread_id);
+}
+
+TracedThread::~TracedThread() {
+    const std::lock_guard lock(period->mutex);
+    period->thread_ids.erase(stack.log().thread_id());
+}
+
+}  // namespace distprof
+
 namespace distprof::threads {
 namespace {
 
 struct Shared {
     std::mutex mutex;
-    std::shared_ptr<Stream> stream;
+    std::shared_ptr<Period> period;
 };
 // Never destroyed: daemon threads outlive static destructors.
 Shared* shared = new Shared;
+
+std::shared_ptr<Period> hooked_period() {
+    const std::lock_guard lock(shared->mutex);
+    return hooked_period_id == kNotTracing ? nullptr : shared->period;
+}
 
 void forget_recent() {
 #ifndef Py_GIL_DISABLED
@@ -59,56 +83,62 @@ TracedThread* make_recent() {
 }
 #endif
 
-void trace_into(std::shared_ptr<Stream> stream) {
+void trace_into(std::shared_ptr<Period> period) {
     const std::lock_guard lock(shared->mutex);
-    traced_epoch = stream ? stream->epoch : kNotTracing;
-    shared->stream = std::move(stream);
+    traced_epoch = period ? period->stream->epoch : kNotTracing;
+    hooked_period_id =
+        period && period->level != format::Level::kStandby ? period->id : kNotTracing;
+    shared->period = std::move(period);
     detach();
 }
 
 std::shared_ptr<Stream> traced_stream() {
     const std::lock_guard lock(shared->mutex);
-    return shared->stream;
+    return shared->period ? shared->period->stream : nullptr;
 }
 
 void forget_after_fork() {
-    traced_epoch = kNotTracing;
+    traced_epoch = hooked_period_id = kNotTracing;
     slot = {};
     forget_recent();
     shared = new Shared;
 }
 
 TracedThread* attach(Interpreter::Frame running) noexcept try {
-    if (traced_epoch == kNotTracing) return nullptr;
-    const std::shared_ptr<Stream> stream = traced_stream();
+    if (hooked_period_id == kNotTracing) return nullptr;
+    const std::shared_ptr<Period> period = hooked_period();
     detach();
-    if (!stream) return nullptr;
+    if (!period) return nullptr;
 
-    auto* thread = new TracedThread(stream, static_cast<uint32_t>(syscall(SYS_gettid)));
-    slot = {stream->epoch, thread};
+    auto* thread = new TracedThread(period, static_cast<uint32_t>(syscall(SYS_gettid)));
+    slot = {period->id, thread};
     detach_at_thread_exit();
 
     char native_name[16] = {};
     pthread_getname_np(pthread_self(), native_name, sizeof native_name);
     note_name(*thread, "native_thread", native_name);
     if (!running) note_python_name(*thread);
-    thread->stack.inherit(running, stream->start_ticks);
+    thread->stack.inherit(running, period->start_ticks, [&period](Interpreter::Frame frame) {
+        return period->first_frames->flag_of(frame, Interpreter::code(frame));
+    });
     return thread;
 } catch (const std::bad_alloc&) {
     return nullptr;
 }
 
-void add_idle(Stream& stream, uint32_t thread_id,
-              const std::vector<std::pair<PyCodeObject*, PyObject*>>& calls) {
-    if (stream.has_thread(thread_id)) return;
+void add_idle(uint32_t thread_id, const std::vector<std::pair<PyCodeObject*, PyObject*>>& calls) {
+    const std::shared_ptr<Period> period = hooked_period();
+    if (!period) return;
+    if (const std::lock_guard lock(period->mutex); period->thread_ids.count(thread_id)) return;
+    Stream& stream = *period->stream;
     OpenCalls open;
     ChunkWriter writer(open, stream, thread_id);
     for (const auto& [code, globals] : calls) {
-        const uint32_t name_word = name_new_code(code, globals, stream) | format::kInherited;
+        const uint32_t name_word = name_new_code(code, globals, stream) | format::kOpenBefore;
         if (!open.make_room()) return;
-        writer.enter(name_word, stream.start_ticks);
+        writer.enter(name_word, period->start_ticks);
         open.push(
-            {nullptr, code, nullptr, stream.start_ticks, name_word, CallKind::kPython, false});
+            {nullptr, code, nullptr, period->start_ticks, name_word, CallKind::kPython, false});
     }
 }
 

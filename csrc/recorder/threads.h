@@ -6,6 +6,7 @@
 
 #include "recorder/c_names.h"
 #include "recorder/chunk_writer.h"
+#include "recorder/period.h"
 #include "recorder/python_names.h"
 #include "recorder/shadow_stack.h"
 
@@ -13,21 +14,33 @@ namespace distprof {
 
 class ThreadLog : public ChunkWriter {
 public:
-    using ChunkWriter::ChunkWriter;
-    uint32_t name_of(Interpreter::Frame frame) const {
-        return python_name(frame, stream(), stream().epoch);
+    ThreadLog(const OpenCalls& calls, const Period& period, uint32_t thread_id)
+        : ChunkWriter(calls, *period.stream, thread_id),
+          short_functions(period.level == format::Level::kLight ? period.short_functions.get()
+                                                                : nullptr) {}
+
+    DISTPROF_HOT uint32_t name_of(Interpreter::Frame frame) const {
+        const uint32_t name = python_name(frame, stream(), stream().epoch);
+        return short_functions && short_functions->is_off(name) ? kLeftOutName : name;
     }
+
+    // In light mode, missing events are no fault.
+    void count(format::Loss loss, int64_t amount) {
+        if (!short_functions || loss == format::Loss::kUnrecordedCall) {
+            ChunkWriter::count(loss, amount);
+        }
+    }
+
+    ShortFunctions* const short_functions;  // Null unless the level is light.
 };
 
 // It belongs to the native thread: threads made in C get a new PyThreadState for each callback.
 struct TracedThread {
-    TracedThread(std::shared_ptr<Stream> owner, uint32_t thread_id)
-        : stream(std::move(owner)),
-          epoch(stream->epoch),
-          stack(*stream, thread_id),
-          c_names(*stream) {}
+    TracedThread(std::shared_ptr<Period> its_period, uint32_t thread_id);
+    ~TracedThread();
 
-    const std::shared_ptr<Stream> stream;
+    const std::shared_ptr<Period> period;
+    Stream* const stream;
     const uint32_t epoch;  // The stream's, one load nearer.
     ShadowStack<Interpreter, ThreadLog> stack;
     CNames c_names;
@@ -38,14 +51,15 @@ namespace threads {
 constexpr uint32_t kNotTracing = UINT32_MAX;
 
 struct Slot {
-    uint32_t epoch;
+    uint32_t period_id;
     TracedThread* thread;
 };
 inline thread_local Slot slot;
 inline std::atomic<uint32_t> traced_epoch{kNotTracing};
+inline std::atomic<uint32_t> hooked_period_id{kNotTracing};  // In standby there is none.
 
-// Every thread writes to `stream` from its next event on; to nothing if that is null.
-void trace_into(std::shared_ptr<Stream> stream);
+// Every thread writes to the period's stream from its next event on; to nothing if it is null.
+void trace_into(std::shared_ptr<Period> period);
 
 // Null if nothing is being traced. Any thread may ask, with or without the GIL.
 std::shared_ptr<Stream> traced_stream();
@@ -53,11 +67,12 @@ std::shared_ptr<Stream> traced_stream();
 // Drops the parent's state without touching it: its locks may be held, and its files are unmapped.
 void forget_after_fork();
 
-// Null if nothing is being traced. `running` and its callers are taken as open since the start.
+// Null if no calls are being traced. `running` and its callers are taken as open since the start.
 DISTPROF_COLD TracedThread* attach(Interpreter::Frame running) noexcept;
 
 inline TracedThread* in_slot() {
-    return slot.epoch == traced_epoch.load(std::memory_order_relaxed) ? slot.thread : nullptr;
+    return slot.period_id == hooked_period_id.load(std::memory_order_relaxed) ? slot.thread
+                                                                              : nullptr;
 }
 
 #ifdef Py_GIL_DISABLED
@@ -94,8 +109,7 @@ inline TracedThread* current() {
 
 // Records the stack of another thread, unless it has had an event. Each call is a code object and
 // its globals, outermost first.
-void add_idle(Stream& stream, uint32_t thread_id,
-              const std::vector<std::pair<PyCodeObject*, PyObject*>>& calls);
+void add_idle(uint32_t thread_id, const std::vector<std::pair<PyCodeObject*, PyObject*>>& calls);
 
 // Records the name of a threading.Thread, if the current frame is the one that runs it.
 DISTPROF_COLD void note_python_name(TracedThread& thread) noexcept;

@@ -1,8 +1,8 @@
 """A tracer for PyTorch jobs: every Python and C call, with torch's events, on one timeline."""
 
-from distprof.capture.marks import counter, instant, span
+from distprof.capture.marks import counter, instant, span, step
 
-__all__ = ["Tracer", "counter", "instant", "span"]
+__all__ = ["Tracer", "counter", "instant", "span", "step"]
 __version__ = "0.1.0"
 
 # Every traced process imports this package before its program does, so it loads next to nothing.

@@ -141,3 +141,30 @@ def file_patterns(value: object) -> tuple[str, ...]:
         os.path.abspath(pattern) if os.path.exists(pattern) or pattern[0] == "." else pattern
         for pattern in patterns
     )
+
+
+def some_seconds(value: object) -> float:
+    if not (number := seconds(value)):
+        raise ValueError("more than 0")
+    return number
+
+
+def ranks(value: object) -> frozenset[int]:
+    from distprof import rank_sets
+
+    try:
+        chosen = frozenset(rank_sets.from_text("".join(str(value).split())))
+    except ValueError:
+        chosen = frozenset()
+    if not chosen:
+        raise ValueError("ranks and ranges of ranks, such as 0,2-3")
+    return chosen
+
+
+def some_count(value: object) -> int:
+    try:
+        if number := count(value):
+            return number
+    except ValueError:
+        pass
+    raise ValueError("a whole number, 1 or more")

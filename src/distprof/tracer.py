@@ -22,6 +22,8 @@ from distprof.capture import (
     session,
     torch_events,
 )
+from distprof.capture.demand import Demand
+from distprof.capture.plan import Plan
 from distprof.capture.recording import Recording
 from distprof.errors import OutputError, reason
 from distprof.export import destination
@@ -41,6 +43,7 @@ class Tracer:
     def __init__(self, output_file: str | os.PathLike[str] | None = None, **options: object):
         self._options = Options(Given({"output_file": output_file, **options}))
         self._session: session.Session | None = None
+        self._demand: Demand | None = None
         self._own_recording: Recording | None = None
         self._run: _Run | None = None
         self._watch: helpers.HangWatch | None = None
@@ -56,13 +59,15 @@ class Tracer:
             run = self._run
             if run and (run.is_saved or run.pid != os.getpid()):
                 run = None
+            plan = Plan.of(self._options)
             if outer := session.running():
                 recording = self._join_outer(outer)
                 self._session = outer
             else:
                 recording = self._own_recording = self._open_recording(run)
+                recording.ticket.plan = plan
                 self._session = _begin_session(recording)
-            self._session.retain(self._options.log_torch)
+            self._demand = self._session.retain(plan)
 
             if not run or run.recording.id != recording.id:
                 run = self._run = _Run(recording)
@@ -114,12 +119,12 @@ class Tracer:
         self._finish(has_failed=error is not None)
 
     def _stop(self) -> _Run | None:
-        if not (self._session and self._run):
+        if not (self._session and self._run and self._demand):
             return None
         run, stopping, self._session = self._run, self._session, None
         run.stop_ns = time.monotonic_ns()
         atexit.unregister(self._finish)
-        stopping.release(self._options.log_torch)
+        stopping.release(self._demand)
         if self._watch:
             self._watch.stop()
         run.recording.leave(run.stop_ns)

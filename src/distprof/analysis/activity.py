@@ -85,6 +85,11 @@ class Activity:
         return self.process.role.rank
 
     @property
+    def stepped_ns(self) -> int:
+        process = self.process
+        return process.clock.to_ns(process.step_start_ticks) if process.steps_done else 0
+
+    @property
     def thread(self) -> Thread:
         return self.threads[0] if self.threads else Thread("", [], self.now_ns)
 
@@ -113,7 +118,11 @@ class Activity:
         """Now, or just before it was killed."""
         if self.life in ("frozen", "finished"):
             return False
-        times = [self.completed_ns, *(thread.computed_ns for thread in self.own_threads)]
+        times = [
+            self.completed_ns,
+            self.stepped_ns,
+            *(thread.computed_ns for thread in self.own_threads),
+        ]
         if self.thread.is_in_loader:
             times.append(self.thread.since_ns)
             for worker in self.fetching_workers()[:1]:

@@ -27,7 +27,7 @@ class Status:
 
     @property
     def has_ended(self) -> bool:
-        return any(each.has_ended_badly for each in _subjects(self.activities))
+        return any(each.has_ended_badly for each in subjects_of(self.activities))
 
     @property
     def has_ranks(self) -> bool:
@@ -37,7 +37,7 @@ class Status:
 def status_of(recordings: Iterable[Path], hang_seconds: float = HANG_SECONDS) -> Status:
     timeline = Timeline.glance(recordings)
     activities = activities_of(timeline)
-    subjects = _subjects(activities)
+    subjects = subjects_of(activities)
     blocking = Blocking()
     if timeline.collectives:
         has_failed = {each.process.stream: each.has_ended_badly for each in subjects}
@@ -58,7 +58,7 @@ def status_of(recordings: Iterable[Path], hang_seconds: float = HANG_SECONDS) ->
     return Status(verdict, activities, knot.waiters, hang_seconds, timeline.warnings)
 
 
-def _subjects(activities: list[Activity]) -> list[Activity]:
+def subjects_of(activities: list[Activity]) -> list[Activity]:
     """The ranks of the latest attempt. Without any, the processes that nothing traced began."""
     if ranks := [each for each in activities if each.process.role.kind == "rank"]:
         attempt = max(each.process.role.attempt for each in ranks)

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-# By the name of a sys.monitoring event, and "gc" for gc.callbacks.
+# By the name of a sys.monitoring event, also with "light " before it, and "gc" for gc.callbacks.
 CALLBACKS: dict[str, Callable[..., None]]
 FORMAT_VERSION: int
 CLOCK_ANCHOR_NAME: str
@@ -23,6 +23,28 @@ def open(
 ) -> None:
     """Create this process's files. `on_closed` runs on the main thread once the marker is gone."""
 
+def set_level(level: int, ticks: int = 0) -> None:
+    """From those ticks on, or from now. Every thread starts afresh. A stream opens in standby."""
+
+def configure_light(disable: object, on_disabled: Callable[[CodeType], None], /) -> None: ...
+def begin_step(number: int, ticks: int, /) -> None:
+    """It replaces what was said earlier of this step and of later ones."""
+
+def tell_children(word: int, /) -> None: ...
+def follow_parent(calls_path: bytes, /) -> None: ...
+def parents_word() -> int:
+    """0 if there is no parent to follow."""
+
+def request() -> bytes:
+    """What the recording's request file last held."""
+
+def start_courier(callback: Callable[[], None], /) -> None:
+    """Until stop(), a thread calls it when the request or the parent's word changes."""
+
+def wake_at(monotonic_ns: int, /) -> None:
+    """Have the courier call then too. It replaces the last such time."""
+
+def call_on_main_thread(function: Callable[[], None], /) -> bool: ...
 def stop() -> None:
     """End the calls. Facts can be added until close()."""
 

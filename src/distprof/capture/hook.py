@@ -2,51 +2,87 @@
 
 from __future__ import annotations
 
+import _weakref
 import gc
 import sys
 
-from distprof.capture import _recorder
+from distprof.capture import _recorder, tool_ids
+from distprof.capture.plan import FULL, LIGHT
 
-# 0, 1 and 2 are for debuggers, coverage and cProfile, which must keep working.
-_TOOL_IDS = (4, 3, 5)
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+
 _PYTHON_EVENTS = ("PY_START", "PY_RESUME", "PY_THROW", "PY_RETURN", "PY_YIELD", "PY_UNWIND")
 _C_EVENTS = ("CALL", "C_RETURN", "C_RAISE")
 _PROFILER_INSTALLERS = ("setprofile", "_setprofileallthreads")
 
+# The code for which light mode has turned off an event, by id.
+_disabled: dict[int, _weakref.ref[CodeType]] = {}
 
-def claim_tool_id(name: str) -> int:
-    for tool in _TOOL_IDS:
-        if sys.monitoring.get_tool(tool) is None:
-            sys.monitoring.use_tool_id(tool, name)
-            return tool
-    holders = ", ".join(str(sys.monitoring.get_tool(tool)) for tool in _TOOL_IDS)
-    raise RuntimeError(f"sys.monitoring has no free tool id. Stop one of these first: {holders}.")
+
+def _note_disabled(code: CodeType) -> None:
+    key, registry = id(code), _disabled
+    registry[key] = _weakref.ref(code, lambda _: registry.pop(key, None))
 
 
 class Hook:
     def __init__(self, c_calls: bool) -> None:
-        self._tool = claim_tool_id("distprof")
-        names = _PYTHON_EVENTS + _C_EVENTS if c_calls else _PYTHON_EVENTS
+        self._tool = tool_ids.claim("distprof")
+        self._c_calls = c_calls
+        self._events: dict[str, int] = {}
+        self._shields: dict[str, staticmethod[..., object]] = {}
+
+    def connect(self, level: int) -> None:
+        """After disconnect(). In standby there is nothing to connect."""
+        if level not in (LIGHT, FULL) or not self._is_ours():
+            return
+        has_c_calls = self._c_calls and level == FULL
+        names = _PYTHON_EVENTS + _C_EVENTS if has_c_calls else _PYTHON_EVENTS
         self._events = {name: getattr(sys.monitoring.events, name) for name in names}
         for name, event in self._events.items():
-            sys.monitoring.register_callback(self._tool, event, _recorder.CALLBACKS[name])
+            callback = _recorder.CALLBACKS[name if level == FULL else f"light {name}"]
+            sys.monitoring.register_callback(self._tool, event, callback)
         # While any tool monitors calls, a profiler that a builtin installs is told of that
         # builtin's return, without its call, and the profile module then fails. Profilers are
         # not told about calls through a staticmethod.
-        installers = _PROFILER_INSTALLERS if c_calls else ()
+        installers = _PROFILER_INSTALLERS if has_c_calls else ()
         self._shields = {name: staticmethod(getattr(sys, name)) for name in installers}
         vars(sys).update(self._shields)
         gc.callbacks.append(_recorder.CALLBACKS["gc"])
         sys.monitoring.set_events(self._tool, sum(self._events.values()))
 
-    def remove(self) -> None:
-        if sys.monitoring.get_tool(self._tool) == "distprof":
+    def disconnect(self) -> None:
+        if self._events and self._is_ours():
             sys.monitoring.set_events(self._tool, 0)
             for event in self._events.values():
                 sys.monitoring.register_callback(self._tool, event, None)
-            sys.monitoring.free_tool_id(self._tool)
+            self._forget_disabled()
         for name, shield in self._shields.items():
             if getattr(sys, name) is shield:
                 setattr(sys, name, shield.__func__)
+        self._events, self._shields = {}, {}
         if _recorder.CALLBACKS["gc"] in gc.callbacks:
             gc.callbacks.remove(_recorder.CALLBACKS["gc"])
+
+    def remove(self) -> None:
+        self.disconnect()
+        if self._is_ours():
+            sys.monitoring.free_tool_id(self._tool)
+
+    def _is_ours(self) -> bool:
+        return sys.monitoring.get_tool(self._tool) == "distprof"
+
+    def _forget_disabled(self) -> None:
+        """restart_events() would do this to every other tool too.
+
+        Python only forgets once it has seen a code object without our events, and setting local
+        events makes it look now.
+        """
+        while _disabled:
+            if code := _disabled.popitem()[1]():
+                sys.monitoring.set_local_events(self._tool, code, sys.monitoring.events.PY_START)
+                sys.monitoring.set_local_events(self._tool, code, 0)
+
+
+_recorder.configure_light(sys.monitoring.DISABLE, _note_disabled)

@@ -5,6 +5,7 @@ import sys
 from distprof.capture import facts
 from distprof.capture.call_after import call_after
 
+is_worker = False
 _is_attached = False
 
 
@@ -18,5 +19,7 @@ def attach() -> None:
 
 
 def _note_number(info: object, *arguments: object, **keywords: object) -> None:
+    global is_worker
     if isinstance(number := getattr(info, "id", None), int):
+        is_worker = True
         facts.note("loader_worker", number)

@@ -1,4 +1,4 @@
-"""span, instant and counter: what the program itself adds to the trace."""
+"""span, instant, counter and step: what the program itself adds to the trace."""
 
 from __future__ import annotations
 
@@ -14,14 +14,17 @@ if TYPE_CHECKING:
 
 # mark_records while tracing. Importing it from here could fail in the middle of the program.
 records: ModuleType | None = None
+end_step: Callable[[], None] | None = None
+
+
+def _is_compiling() -> bool:
+    """Asked first, so that torch.compile builds the same graph whether or not tracing is on."""
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling()
 
 
 def _records() -> ModuleType | None:
-    # Asked first, so that torch.compile builds the same graph whether or not tracing is on.
-    compiler = sys.modules.get("torch.compiler")
-    if compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling():
-        return None
-    return records
+    return None if _is_compiling() else records
 
 
 class span:
@@ -66,3 +69,9 @@ def counter(name: str, value: object) -> None:
     """Add a value to a graph. Reading a GPU tensor's value waits for the device."""
     if (tracing := _records()) is not None:
         tracing.add_counter(name, value)
+
+
+def step() -> None:
+    """End a step. Once a process calls this, its optimizers no longer end steps."""
+    if not _is_compiling() and (end := end_step) is not None:
+        end()

@@ -58,6 +58,14 @@ class Plan:
     def has_window(self) -> bool:
         return self.waits_for_program or bool(self.start_unix_ns or self.duration_ns)
 
+    def describe(self) -> str:
+        """What its window waits for."""
+        if self.follows_cuda_profiler:
+            return "cudaProfilerStart"
+        if self.steps:
+            return f"step {self.steps[0]}"
+        return "the end of the delay" if self.level != STANDBY else ""
+
     def encode(self) -> str:
         first, end = self.steps or (0, 0)
         times = self.start_unix_ns, self.duration_ns

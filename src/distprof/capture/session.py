@@ -15,14 +15,14 @@ from distprof.capture import (
     deaths,
     facts,
     loader_workers,
-    mark_records,
-    marks,
     mirror,
     rank,
     torch_events,
 )
 from distprof.capture.after_import import AfterImport
-from distprof.capture.hook import Hook
+from distprof.capture.demand import Demand
+from distprof.capture.director import Director
+from distprof.capture.plan import STANDBY, Plan
 from distprof.capture.ticket import Ticket
 from distprof.errors import reason
 
@@ -39,84 +39,87 @@ class Session:
     def __init__(self, ticket: Ticket, origin: str, is_owner: bool) -> None:
         self.ticket = ticket
         self._owner_pid = os.getpid() if is_owner else None
-        self._has_joined = False
-        self._joined_with_torch = False
+        self._joined: Demand | None = None
         self._users = 0
-        self._torch_users = 0
         self._invitation = children.Invitation()
         self._torch_import: AfterImport | None = None
-        # A launcher only passes the ticket on, and shows that it is alive.
-        self._is_launcher = origin == "startup" and rank.is_launcher()
         self._may_launch = origin == "startup" and not rank.from_environment()
-        self._hook = None if self._is_launcher else Hook(ticket.c_calls)
+        # A launcher only passes the ticket on, and shows that it is alive.
+        is_launcher = origin == "startup" and rank.is_launcher()
+        self._director = None if is_launcher else Director(ticket, lock, self._may_launch)
         try:
             self._open_stream(ticket.parent_stream, origin)
         except OSError:
-            if self._hook:
-                self._hook.remove()
+            if self._director:
+                self._director.remove_hooks()
             raise
-        if self._is_launcher:
+        if self._director:
+            self._director.begin(self.stream)
+            self._watch_torch()
+        else:
             facts.note("launcher")
             deaths.watch_launchers_children()
-        else:
-            self._watch_torch()
 
-    def join(self) -> None:
-        self._has_joined, self._joined_with_torch = True, bool(self.ticket.plan.torch)
-        self.retain(self._joined_with_torch)
+    def join(self, plan: Plan | None = None) -> None:
+        self._joined = self.retain(plan or self.ticket.plan)
 
     def leave_if_closed(self) -> None:
-        if self._has_joined and not self.ticket.is_open():
-            self._has_joined = False
-            self.release(self._joined_with_torch)
+        if self._joined and not self.ticket.is_open():
+            joined, self._joined = self._joined, None
+            self.release(joined)
 
-    def retain(self, log_torch: bool) -> None:
+    def retain(self, plan: Plan) -> Demand:
         self._users += 1
-        self._torch_users += log_torch
-        if self._is_launcher:
-            return
-        if log_torch:
-            torch_events.start(self.ticket, self.stream, waits_for_first_use=self._may_launch)
-        else:
-            torch_events.watch()
+        if not self._director:
+            return Demand(plan)
+        demand = self._director.add(plan)
+        torch_events.watch()
+        return demand
 
-    def release(self, log_torch: bool) -> None:
+    def release(self, demand: Demand) -> None:
         if self is not _current:
             return
         self._users -= 1
-        self._torch_users -= log_torch
         if not self._users:
             end()
-        elif log_torch:
-            torch_events.flush() if self._torch_users else torch_events.stop()
+        elif self._director:
+            self._director.remove(demand)
 
     def _watch_torch(self) -> None:
         if sys.modules.get("torch"):
-            _attach_to_torch()
+            self._attach_to_torch()
         else:
-            self._torch_import = AfterImport("torch", _attach_to_torch)
+            self._torch_import = AfterImport("torch", self._attach_to_torch)
+
+    def _attach_to_torch(self) -> None:
+        collectives.attach()
+        loader_workers.attach()
+        deaths.watch_spawn()
+        if self._director:
+            self._director.attach_to_torch()
 
     def _open_stream(self, parent_stream: str, origin: str) -> None:
         # exec keeps the pid, so the name needs more.
         self.stream = f"{layout.host_name()}-{os.getpid()}-{os.urandom(4).hex()}"
         local = self._mirror = mirror.for_stream(self.ticket, self.stream)
+        stem = local.stem if local else os.path.join(self.ticket.folder, self.stream)
         _recorder.open(
-            os.fsencode(local.stem if local else os.path.join(self.ticket.folder, self.stream)),
+            os.fsencode(stem),
             local.buffer_bytes if local else self.ticket.buffer_bytes,
             os.fsencode(self.ticket.open_marker),
             running,
             local.native if local else None,
         )
         facts.note_process(parent_stream, origin)
+        if parent_stream:
+            parents_stem = stem.removesuffix(self.stream) + parent_stream
+            _recorder.follow_parent(os.fsencode(parents_stem + layout.CALLS_SUFFIX))
         if local:
             local.start(self._owner_pid == os.getpid())
         facts.note_thread_names()
         self._invitation.extend(self.ticket, self.stream)
 
     def _continue_in_forked_child(self) -> bool:
-        # The parent's users become one, which lasts as long as the parent's recording.
-        self._has_joined, self._joined_with_torch = True, self._torch_users > 0
-        self._users, self._torch_users = 1, int(self._joined_with_torch)
         if not (self.ticket.follow_children and self.ticket.is_open()):
             return False
         try:
@@ -124,24 +127,28 @@ class Session:
         except OSError as error:
             warn_untraced(error)
             return False
-        if self._is_launcher:
-            self._is_launcher, self._hook = False, Hook(self.ticket.c_calls)
-            self._users = self._torch_users = 0
-            self._watch_torch()
-            self.join()
-        else:
+        # The parent's users become one, which lasts as long as the parent's recording.
+        self._users, plan = 0, Plan.decode(self.ticket.plan.encode())
+        if self._director:
+            if not plan.has_window and plan.level != STANDBY:
+                plan.torch = self._director.torch_level
+            self._director.begin(self.stream)
             torch_events.continue_in_forked_child(self.stream)
+        else:
+            self._director = Director(self.ticket, lock, self._may_launch)
+            self._director.begin(self.stream)
+            self._watch_torch()
+        self.join(plan)
         return True
 
     def _end(self) -> None:
-        marks.records = None
-        if self._hook:
-            facts.note_idle_threads()
+        if self._director:
+            self._director.stop()
         collectives.catch_up(self.ticket.stop_timeout)
         collectives.settle()
         _recorder.stop()
-        if self._hook:
-            self._hook.remove()
+        if self._director:
+            self._director.remove_hooks()
         if self._torch_import:
             self._torch_import.cancel()
         collectives.stop()
@@ -158,12 +165,6 @@ class Session:
                 self.ticket.close()
 
 
-def _attach_to_torch() -> None:
-    collectives.attach()
-    loader_workers.attach()
-    deaths.watch_spawn()
-
-
 def running() -> Session | None:
     """The session, if there is one. One that only served a run that is over ends here."""
     with lock:
@@ -176,7 +177,6 @@ def begin(ticket: Ticket, origin: str, is_owner: bool = False) -> Session:
     """`origin` is "api" or "startup". The owner closes the recording when its session ends."""
     global _current
     _current = Session(ticket, origin, is_owner)
-    marks.records = mark_records
     return _current
 
 

@@ -10,14 +10,13 @@ import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
 
-from distprof.capture import torch_api
-from distprof.capture.hook import claim_tool_id
+from distprof.capture import tool_ids, torch_api
 
 
 @functools.cache
 def _tool_id() -> int:
-    # Never freed: the next holder would inherit the call sites that we disabled.
-    return claim_tool_id("distprof (waiting for torch)")
+    # Never released: the next holder would inherit the call sites that we disabled.
+    return tool_ids.watcher.acquire()
 
 
 def _is_library_being_imported(frame: FrameType | None) -> bool:

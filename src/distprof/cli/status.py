@@ -13,6 +13,7 @@ from distprof.analysis.activity import Activity, Thread
 from distprof.analysis.status import HANG_SECONDS, Status, status_of
 from distprof.cli.flags import Parser
 from distprof.options import BY_NAME, Options
+from distprof.timeline.levels import MODES
 
 _USAGE = "distprof status RECORDING... [--json] [--hang-timeout TIME]"
 _DESCRIPTION = f"""\
@@ -74,6 +75,8 @@ def _as_json(status: Status) -> dict[str, object]:
                 "host": each.process.host,
                 "pid": each.process.pid,
                 "state": _state_of(each, status),
+                "mode": None if each.process.is_launcher else MODES[each.process.levels.now],
+                "steps": each.process.steps_done,
                 "exit_status": each.exit_status,
                 "waiting_in": waiting_in(each),
                 "threads": [

@@ -15,7 +15,8 @@ distprof [options] script.py [args]
        distprof [options] -c code [args]
        distprof run [options] -- COMMAND ...
        distprof export INPUT... [-o FILE]
-       distprof status RECORDING [--json]"""
+       distprof status RECORDING [--json]
+       distprof capture RECORDING (--steps N | --seconds TIME) [-o FILE]"""
 _DESCRIPTION = """\
 Trace a Python program, and write a timeline for https://ui.perfetto.dev.
 Arguments after the script belong to the script."""

@@ -7,12 +7,13 @@ import numpy as np
 
 from distprof.timeline import _reader
 from distprof.timeline.collectives import END_SOURCES, CollectiveTable, Member, is_point_to_point
+from distprof.timeline.cuts import Cut
 
 
 def feed_collectives(
     table: CollectiveTable,
     pids: Mapping[Hashable, int],
-    stop_ns: int | None,
+    cut: Cut,
     output: _reader.Output,
 ) -> None:
     rows = table.rows
@@ -23,7 +24,17 @@ def feed_collectives(
     is_message = is_point_to_point(rows)
     seen = np.maximum(rows["ranks_seen"], 1)
     columns["ranks_missing"] = np.where(is_message, 2, sizes * (rows["sequence"] > 0)) - seen
-    if stop_ns is not None:
+    by_member = np.argsort(rows["member"], kind="stable")
+    edges = np.searchsorted(rows["member"][by_member], np.arange(len(table.members) + 1))
+    for member, first, stop in zip(table.members, edges, edges[1:], strict=False):
+        if share := cut.shares.get(str(member.source)):
+            own = by_member[first:stop]
+            # Those that began in a window, or were still open when one began.
+            starts, stops = np.array(share.spans).T
+            window = np.searchsorted(starts, rows["end"][own], side="right") - 1
+            later = np.searchsorted(stops, rows["start"][own], side="right")
+            columns["pid"][own[later > window]] = 0
+    if (stop_ns := cut.stop_ns) is not None:
         is_cut = rows["end"] > stop_ns
         columns["pid"] = np.where(rows["start"] > stop_ns, 0, columns["pid"])
         columns["end"] = np.minimum(rows["end"], stop_ns)

@@ -8,8 +8,9 @@ from distprof.errors import InputError
 from distprof.export.progress import Progress
 from distprof.export.tracks import TraceProcess, Tracks
 from distprof.options import Options
-from distprof.timeline import _reader
+from distprof.timeline import _reader, cuts
 from distprof.timeline.functions import Treatments, encode_text
+from distprof.timeline.levels import FOR_EVER
 from distprof.timeline.model import Timeline
 from distprof.timeline.process import Process, TorchWindow
 from distprof.timeline.torch_file import TorchFile, read_torch_trace
@@ -43,11 +44,18 @@ _TORCH_LOSSES = {
 
 class Feeder:
     def __init__(
-        self, timeline: Timeline, options: Options, output: _reader.Output, progress: Progress
+        self,
+        timeline: Timeline,
+        cut: cuts.Cut,
+        options: Options,
+        output: _reader.Output,
+        progress: Progress,
     ) -> None:
         self.tracks = Tracks()
         self.warnings: set[str] = set()
+        self.turned_off: set[str] = set()
         self._timeline = timeline
+        self._cut = cut
         self._has_ranks = timeline.world_size > 0
         self.treatments = Treatments(options)
         self._output = output
@@ -60,18 +68,21 @@ class Feeder:
         self._losses = self._timeline.losses.copy()
         for process in self._timeline.processes:
             try:
-                self._feed_process(process)
+                if share := self._cut.shares.get(process.stream):
+                    self._feed_process(process, share)
             except _reader.BadInput:
                 self._losses["unreadable_processes"] += 1  # It was deleted meanwhile.
+        self._output.limit(0, self._cut.stop_ns)
         for file in self._timeline.torch_files:
-            self._feed_torch_file(file)
+            if self._cut.ranks is None or file.rank in self._cut.ranks:
+                self._feed_torch_file(file)
         if table := self._timeline.collectives:
             from distprof.export.collectives import feed_collectives
 
-            feed_collectives(table, self._pids, self._timeline.stop_ns, self._output)
+            feed_collectives(table, self._pids, self._cut, self._output)
         return self._losses
 
-    def _feed_process(self, process: Process) -> None:
+    def _feed_process(self, process: Process, share: cuts.Share) -> None:
         self._losses += process.losses
         if process.is_launcher:
             return  # It recorded no calls.
@@ -91,19 +102,33 @@ class Feeder:
         if process.lacks_torch_events(functions):
             self._lose("forks_without_torch_events", target)
 
-        end_ns = process.end_ns
-        if (stop_ns := self._timeline.stop_ns) is not None:
-            end_ns = min(end_ns, stop_ns)
+        first_ns, stop_ns = share.spans[0][0], share.spans[-1][1]
+        self._output.limit(first_ns, None if stop_ns == FOR_EVER else stop_ns)
+        end_ns = min(process.end_ns, stop_ns)
         export = _reader.ProcessExport(self._output, end_ns)
         for window in process.torch_windows.values():
-            self._add_torch_window(export, process, window, target)
+            if process.may_overlap(window, first_ns, stop_ns):
+                self._add_torch_window(export, process, window, target)
+
+        sampled_spans = cuts.sampled_spans(process, share)
+        off = [functions[i] for i in process.levels.turned_off if 0 < i < len(functions)]
+        off = [function for function in off if sampled_spans and not function.is_distprofs]
+        self.turned_off.update(function.label for function in off)
+        sampled = set(functions[1:] if share.is_absent else off)
         export.add_calls(
             process.calls,
             target.pid,
             process.clock.pairs(),
-            [(f.category, encode_text(f.label), treat(f)) for f in functions],
+            [
+                (f.category, encode_text(f.label), treat(f) | _reader.SHOW_SAMPLES * (f in sampled))
+                for f in functions
+            ],
             _INHERITED_TREATMENT.get(process.origin, 0) | (_reader.FOLD if is_aside else 0),
             end_ns,
+            [ticks for ticks, _ in process.levels.changes],
+            share.tick_spans,
+            process.has_open_step,
+            sampled_spans,
             self._progress.advance,
         )
         export.finish()

@@ -72,6 +72,9 @@ def _left_out(result: Result) -> list[str]:
     if flags and len(result.recordings) == 1:
         command = export_command(result.recordings[0], result.path)
         lines.append(f"to keep them: {command} {' '.join(flags)}")
+    if count := result.turned_off_count:
+        functions = _counted(count, "short function", "short functions")
+        lines.append(f"light mode turned off {functions}; the trace's distprof.turned_off has them")
     if count := result.losses.get("filtered_calls"):
         lines.append(f"the filters left out {_counted(count, 'call', 'calls')}")
     if count := sum(result.losses.get(name, 0) for name in _REPAIRS):

@@ -98,9 +98,10 @@ class Tracks:
         for index, process in enumerate(self.processes.values()):
             add("process_name", process.pid, process.pid, name=process.name)
             add("process_sort_index", process.pid, process.pid, sort_index=index)
-        # Collectives come first, then the main thread. A thread's further tracks follow it.
+        # Steps and collectives come first, then the main thread. A thread's other tracks follow it.
         tracks = sorted(
-            output.used_tracks(), key=lambda t: (t[3] != "collectives", t[2] != t[0], t[2], t[1])
+            output.used_tracks(),
+            key=lambda t: (t[3] != "steps", t[3] != "collectives", t[2] != t[0], t[2], t[1]),
         )
         for index, (pid, tid, owner_tid, kind, number) in enumerate(tracks):
             name = self.processes[pid].thread_name(owner_tid)
@@ -109,8 +110,10 @@ class Tracks:
                 name += " ranges" if number == 1 else f" ranges ({number})"
             elif kind == "deep_calls":
                 name += f" deeper calls ({number})"
-            elif kind == "collectives":
-                name = "collectives" if number == 1 else f"collectives ({number})"
+            elif kind == "sampled":
+                name += " sampled"
+            elif kind != "thread":
+                name = kind if number == 1 else f"{kind} ({number})"
             add("thread_name", pid, tid, name=name)
             add("thread_sort_index", pid, tid, sort_index=index)
         return events

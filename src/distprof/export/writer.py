@@ -12,9 +12,8 @@ from distprof import rank_sets
 from distprof.export import destination
 from distprof.export.feeder import Feeder, estimate
 from distprof.export.progress import Progress
-from distprof.export.tracks import Tracks
 from distprof.options import Options
-from distprof.timeline import _reader
+from distprof.timeline import _reader, cuts
 from distprof.timeline.model import Timeline
 
 _FOLD_NS = 1_000_000
@@ -29,13 +28,18 @@ class Result:
     unfinished_slices: int
     process_count: int
     rank_count: int
+    turned_off_count: int
     clock_errors: dict[str, float | None]
     losses: dict[str, int]
     shortest_kept_ns: int
     warnings: list[str]
 
 
-def write_trace(timeline: Timeline, path: Path, options: Options) -> Result:
+def write_trace(
+    timeline: Timeline, path: Path, options: Options, cut: cuts.Cut | None = None
+) -> Result:
+    cut = cut or cuts.to_windows(timeline)
+    origin_ns = max(timeline.start_ns, cut.start_ns)
     most_slices, work = estimate(timeline)
     needs_survey = 0 < options.max_events < most_slices
     shortest_kept_ns = 0
@@ -45,13 +49,12 @@ def write_trace(timeline: Timeline, path: Path, options: Options) -> Result:
     ):
         output = _reader.Output(
             write,
-            origin_ns=timeline.start_ns,
-            until_ns=timeline.stop_ns,
+            origin_ns=origin_ns,
             min_call_ns=round(options.min_duration * 1000),
             fold_ns=0 if options.all_slices else _FOLD_NS,
             max_stack_depth=options.max_stack_depth,
         )
-        feeder = Feeder(timeline, options, output, progress)
+        feeder = Feeder(timeline, cut, options, output, progress)
         if needs_survey:
             output.begin_survey(options.max_events)
             feeder.feed()
@@ -62,10 +65,10 @@ def write_trace(timeline: Timeline, path: Path, options: Options) -> Result:
         slices, unfinished_slices = counts.pop("slices"), counts.pop("unfinished_slices")
         named_losses = dict(sorted((losses + Counter(counts)).items()))
         events = feeder.tracks.metadata_events(output) or [_nothing_event()]
-        summary = _summary(timeline, feeder.tracks, named_losses)
+        summary = _summary(timeline, origin_ns, feeder, named_losses)
         output.finish([_to_json(event) for event in events], _to_json(summary))
 
-    if timeline.processes and not feeder.treatments.has_included_any:
+    if cut.shares and not feeder.treatments.has_included_any:
         patterns = ", ".join(options.include_files)
         feeder.warnings.add(f"no file that ran matches include_files ({patterns}).")
     return Result(
@@ -75,11 +78,14 @@ def write_trace(timeline: Timeline, path: Path, options: Options) -> Result:
         slices=slices,
         unfinished_slices=unfinished_slices,
         process_count=sum(not process.is_device for process in feeder.tracks.processes.values()),
-        rank_count=len(timeline.ranks),
+        rank_count=len(
+            {p.role.rank for p in feeder.tracks.processes.values() if p.role.kind == "rank"}
+        ),
+        turned_off_count=len(feeder.turned_off),
         clock_errors=_clock_errors(timeline),
         losses=named_losses,
         shortest_kept_ns=shortest_kept_ns,
-        warnings=[*_warnings(timeline), *sorted(feeder.warnings)],
+        warnings=[*_warnings(timeline), *cut.warnings, *sorted(feeder.warnings)],
     )
 
 
@@ -115,10 +121,12 @@ def _clock_errors(timeline: Timeline, at_worst: bool = False) -> dict[str, float
     return errors
 
 
-def _summary(timeline: Timeline, tracks: Tracks, losses: dict[str, int]) -> dict[str, object]:
+def _summary(
+    timeline: Timeline, origin_ns: int, feeder: Feeder, losses: dict[str, int]
+) -> dict[str, object]:
     return {
         "version": distprof.__version__,
-        "start_unix_ns": timeline.start_ns,
+        "start_unix_ns": origin_ns,
         "processes": [
             {
                 "pid": p.pid,
@@ -128,11 +136,12 @@ def _summary(timeline: Timeline, tracks: Tracks, losses: dict[str, int]) -> dict
                 "role": "device" if p.is_device else p.role.kind,
                 "rank": p.role.rank if p.role.rank >= 0 else None,
             }
-            for p in tracks.processes.values()
+            for p in feeder.tracks.processes.values()
         ],
         "missing_ranks": timeline.missing_ranks,
         "clock_error_seconds": _clock_errors(timeline),
         "worst_clock_error_seconds": _clock_errors(timeline, at_worst=True),
+        "turned_off": sorted(feeder.turned_off),
         "losses": losses,
     }
 

@@ -14,6 +14,7 @@ import ray.train
 
 from distprof import messages
 from distprof.capture import folder, session
+from distprof.capture.plan import Plan
 from distprof.integrations.ray_roster import Worker, cause_of, enrol
 from distprof.options import Given, Options
 
@@ -28,7 +29,7 @@ def start(roster_name: str, option_values: dict[str, Any]) -> Callable[[], None]
         else:
             started = _begin_session(roster_name, options)
         with session.lock:
-            started.retain(options.log_torch)
+            demand = started.retain(Plan.of(options))
     except Exception as error:
         messages.warn(f"this worker runs untraced: {cause_of(error)}")
         return None
@@ -36,7 +37,7 @@ def start(roster_name: str, option_values: dict[str, Any]) -> Callable[[], None]
     def stop() -> None:
         try:
             with session.lock:
-                started.release(options.log_torch)
+                started.release(demand)
         except Exception as error:
             messages.warn(f"the end of this worker's recording may be missing: {cause_of(error)}")
 

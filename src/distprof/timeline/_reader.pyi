@@ -2,10 +2,13 @@ from collections.abc import Buffer, Callable, Mapping, Sequence
 from typing import Literal
 
 type _ClockPairs = Sequence[tuple[int, int]]
+type _TrackKind = Literal["thread", "side_lane", "deep_calls", "collectives", "steps", "sampled"]
 
 FORMAT_VERSION: int
 OPERATIONS: list[str]
 END_SOURCES: list[str]
+SAMPLED_THREAD: int
+STEPS_THREAD: int
 
 # How calls of a function are exported; see Treatment in csrc/reader/thread_slices.h.
 HIDE: int
@@ -15,6 +18,7 @@ EXCLUDE: int
 FOLLOW_CALLER: int
 IGNORE_FILTERS: int
 PLUMBING: int
+SHOW_SAMPLES: int
 
 class BadInput(Exception): ...
 
@@ -29,7 +33,11 @@ class CallsFile:
     newest_collective_slot: int
     unfinished_collectives: int
     losses: dict[str, int]
+    step_progress: tuple[int, int, int]  # Steps done, this one's start, and the last one's ticks.
     def __init__(self, path: bytes, only_open: bool, /) -> None: ...
+    def steps(self) -> bytes:
+        """Each step's number and start ticks, as 64-bit integers. The last was still open."""
+
     def open_stacks(self) -> list[tuple[int, int, list[tuple[int, int, bool]], dict[int, int]]]:
         """A thread's id, last ticks, open calls, and the ticks of recent entries by name id.
 
@@ -86,11 +94,13 @@ class Output:
         self,
         write: Callable[[memoryview], object],
         origin_ns: int,
-        until_ns: int | None,
         min_call_ns: int,
         fold_ns: int,
         max_stack_depth: int | None,
     ) -> None: ...
+    def limit(self, first_ns: int, until_ns: int | None, /) -> None:
+        """Of what is added from now on, only this stretch is written."""
+
     def begin_survey(self, limit: int, /) -> None:
         """Until end_survey(), slices are measured and not written."""
 
@@ -105,9 +115,7 @@ class Output:
     def counts(self) -> dict[str, int]: ...
     def used_tracks(
         self,
-    ) -> list[
-        tuple[int, int, int, Literal["thread", "side_lane", "deep_calls", "collectives"], int]
-    ]:
+    ) -> list[tuple[int, int, int, _TrackKind, int]]:
         """The pid, tid, owning thread's tid, kind, and number among that kind."""
 
     def finish(self, last_events: Sequence[bytes], summary: bytes, /) -> None: ...
@@ -131,9 +139,16 @@ class ProcessExport:
         functions: Sequence[tuple[str, bytes, int]],
         inherited_treatment: int,
         end_ns: int,
+        level_ticks: Sequence[int],
+        step_spans: Sequence[tuple[int, int]],
+        shows_open_step: bool,
+        sampled_spans: Sequence[tuple[int, int]],
         advance: Callable[[int], object],
         /,
     ) -> None:
-        """`functions` holds a category, name and treatment by name id. `advance` counts chunks."""
+        """`functions` holds a category, name and treatment by name id. `advance` counts chunks.
+
+        See StreamView in csrc/reader/thread_slices.h for the rest.
+        """
 
     def finish(self) -> None: ...

@@ -33,7 +33,8 @@ _FOLDS = {
 # Each nested import passes through seven of these, which would make its thread very tall.
 _PLUMBING_FILES = "<frozen importlib._bootstrap"
 _PLUMBING_BUILTINS = ("builtins.exec", "builtins.__import__")
-_LIBRARY_FILE = re.compile(r"^<frozen|/(site|dist)-packages/|/lib(64)?/python3\.\d+t?/")
+_LIBRARY_FOLDER = re.compile(r"/(?:site|dist)-packages(?=/)|/lib(?:64)?/python3\.\d+t?(?=/)")
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + "/"
 
 
 class Function(NamedTuple):
@@ -98,7 +99,7 @@ def python_function(name: str, file: str, package: str, line: int) -> Function:
 
 @functools.lru_cache(maxsize=4096)
 def _is_library_file(file: str) -> bool:
-    return bool(_LIBRARY_FILE.search(file))
+    return file.startswith("<frozen") or bool(_LIBRARY_FOLDER.search(file))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -109,7 +110,10 @@ def _shorten(file: str, package: str) -> str:
     package_folder = package.replace(".", "/")
     if package and f"/{folder}".endswith(f"/{package_folder}"):
         return f"{package_folder}/{base_name}"
-    return file.partition("/site-packages/")[2] or base_name
+    # A sampled function comes without its package.
+    if not package and file.startswith(_OWN_FOLDER):
+        return "distprof/" + file.removeprefix(_OWN_FOLDER)
+    return _LIBRARY_FOLDER.split(file)[-1][1:] if _LIBRARY_FOLDER.search(file) else base_name
 
 
 class Treatments:

@@ -232,12 +232,9 @@ def _family_of(stretch: Stretch, processes: list[Process], with_torch: bool) -> 
             streams.add(process.stream)
             family.append(process)
     for process in family:
-        to_ns = process.clock.to_ns
         process.torch_windows = {
             number: window
             for number, window in process.torch_windows.items()
-            if with_torch
-            and to_ns(window.start_ticks) <= stop_ns
-            and (window.saved_ticks is None or to_ns(window.saved_ticks) >= start_ns)
+            if with_torch and process.may_overlap(window, start_ns, stop_ns)
         }
     return family

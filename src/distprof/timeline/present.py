@@ -7,7 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from distprof.timeline import _reader
+from distprof.timeline.clock import Clock
 from distprof.timeline.functions import Function, function_of, python_function
+from distprof.timeline.levels import LIGHT, STANDBY, Levels
+
+_SAMPLED_WITHIN_NS = 250_000_000
 
 
 class OpenCall(NamedTuple):
@@ -43,20 +47,38 @@ class Failure(NamedTuple):
 
 
 def open_threads(
-    calls: _reader.CallsFile, notes: _reader.NotesFile, shows_inherited: bool
+    calls: _reader.CallsFile,
+    notes: _reader.NotesFile,
+    levels: Levels,
+    clock: Clock,
+    shows_inherited: bool,
 ) -> list[OpenThread]:
     def named(name_id: int) -> Function:
         return function_of(notes.name(name_id))
 
-    return [
-        OpenThread(
+    hooked: dict[int, OpenThread] = {}
+    sampled: dict[int, OpenThread] = {}
+    for tid, last_ticks, stack, recent in calls.open_stacks():
+        is_sampled = bool(tid & _reader.SAMPLED_THREAD)
+        is_current = levels.now != STANDBY and last_ticks >= levels.since_ticks
+        if tid & _reader.STEPS_THREAD or not (is_sampled or is_current):
+            continue
+        tid &= ~_reader.SAMPLED_THREAD
+        (sampled if is_sampled else hooked)[tid] = OpenThread(
             tid,
             last_ticks,
             _visible(((i, t) for i, t, old in stack if shows_inherited or not old), named),
             [OpenCall(named(name_id), ticks) for name_id, ticks in recent.items()],
         )
-        for tid, last_ticks, stack, recent in calls.open_stacks()
-    ]
+
+    # Light mode's own stacks lack the functions that are off, so samples win once they are fresh.
+    for tid in hooked.keys() & sampled.keys() if levels.now == LIGHT else ():
+        own, sample = hooked[tid], sampled[tid]
+        is_settled = (calls.last_ticks - own.last_ticks) * clock.ns_per_tick > _SAMPLED_WITHIN_NS
+        calls_now = sample.calls if is_settled else own.calls
+        last_ticks = max(own.last_ticks, sample.last_ticks)
+        hooked[tid] = OpenThread(tid, last_ticks, calls_now, own.recent + sample.recent)
+    return list((sampled | hooked).values())
 
 
 def _visible(stack: Iterable[tuple[int, int]], named: Callable[[int], Function]) -> list[OpenCall]:

@@ -13,6 +13,7 @@ from distprof import layout, rank_sets
 from distprof.timeline import _reader
 from distprof.timeline.clock import Clock, ClockPairs, ClockPoint
 from distprof.timeline.functions import Function, decode_text, encode_text, read_functions
+from distprof.timeline.levels import Levels
 from distprof.timeline.present import Failure, open_threads
 from distprof.timeline.stream_files import StreamFiles
 
@@ -99,6 +100,8 @@ class Process:
         self.rendezvous = ""
         self.restart_count = 0
         self.is_launcher = False
+        self.levels = Levels()
+        self.steps_done, self.step_start_ticks, self.last_step_ticks = self.calls.step_progress
         self.failure: Failure | None = None
         self.child_exits: dict[int, int] = {}
         self.flight_notes: dict[int, tuple[int, int]] = {}  # A sequence, and how many were open.
@@ -125,7 +128,9 @@ class Process:
             except (ValueError, KeyError, IndexError):
                 self.losses["damaged_notes"] += 1
         self.open_threads = (
-            open_threads(self.calls, notes, self.origin == "api") if is_glance else []
+            open_threads(self.calls, notes, self.levels, self.clock, self.origin == "api")
+            if is_glance
+            else []
         )
 
     @property
@@ -150,6 +155,11 @@ class Process:
         return self.calls.has_stopped and not self.torch_stop_ticks
 
     @property
+    def has_open_step(self) -> bool:
+        """What follows the last step of a run that ended well is no step."""
+        return not self.calls.has_stopped or self.failure is not None
+
+    @property
     def job_mark(self) -> str:
         """The run's id or port. Ranks may know the master's host by different names."""
         return self.rendezvous.rpartition(":")[2]
@@ -168,6 +178,11 @@ class Process:
     @property
     def end_ns(self) -> int:
         return max(self.start_ns, self.clock.to_ns(self.calls.last_ticks))
+
+    def may_overlap(self, window: TorchWindow, start_ns: float, stop_ns: float) -> bool:
+        to_ns = self.clock.to_ns
+        has_ended = window.saved_ticks is not None and to_ns(window.saved_ticks) < start_ns
+        return not has_ended and to_ns(window.start_ticks) < stop_ns
 
     def functions(self) -> list[Function]:
         """Read on demand, since a job may have thousands of processes."""
@@ -232,6 +247,8 @@ class Process:
                 self.torch_windows[int(fields[0])].stopping_ticks = int(fields[1]) % 2**63
             case "torch_stopped":
                 self.torch_windows[int(fields[0])].stopping_ticks = None
+            case _ if topic in Levels.TOPICS:
+                self.levels.learn(topic, fields)
             case "launcher":
                 self.is_launcher = True
             case "loader_worker":

@@ -1,0 +1,49 @@
+#include "recorder/level_bindings.h"
+
+#include "recorder/courier.h"
+#include "recorder/lifecycle.h"
+#include "recorder/light_callbacks.h"
+
+namespace py = pybind11;
+
+namespace distprof {
+
+// Each of these does nothing if no stream is open.
+void bind_levels(py::module_& module) {
+    module.def(
+        "set_level",
+        [](uint32_t level, uint64_t ticks) { lifecycle::set_level(format::Level{level}, ticks); },
+        py::arg("level"), py::arg("ticks") = 0);
+    module.def("configure_light", [](const py::object& disable, const py::function& on_disabled) {
+        light::configure(disable.ptr(), on_disabled.ptr());
+    });
+    module.def("begin_step", [](uint64_t number, uint64_t ticks) {
+        if (const auto open = lifecycle::current()) open->steps.begin_step(number, ticks);
+    });
+    module.def("tell_children", [](uint32_t word) {
+        if (const auto open = lifecycle::current()) {
+            format::publish(open->stream->ring.header().word_for_children, word);
+        }
+    });
+    module.def("follow_parent", [](const std::string& calls_path) {
+        if (const auto open = lifecycle::current()) open->lookout.follow(calls_path);
+    });
+    module.def("parents_word", [] {
+        const auto open = lifecycle::current();
+        return open ? open->lookout.parents_word() : 0;
+    });
+    module.def("request", [] {
+        const auto open = lifecycle::current();
+        return py::bytes(open ? open->lookout.request() : "");
+    });
+    module.def("wake_at", [](int64_t monotonic_ns) {
+        if (const auto open = lifecycle::current()) open->lookout.wake_at(monotonic_ns);
+    });
+    module.def("start_courier",
+               [](const py::function& callback) { courier::start(callback.ptr()); });
+    module.def("call_on_main_thread", [](const py::function& function) {
+        return courier::call_on_main_thread(function.ptr());
+    });
+}
+
+}  // namespace distprof

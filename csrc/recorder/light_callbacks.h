@@ -1,0 +1,18 @@
+// Light mode's callbacks for Python calls. They turn off the events of short functions.
+#pragma once
+
+#include <Python.h>
+
+namespace distprof::light {
+
+// `disable` is sys.monitoring.DISABLE. `on_disabled` is told of each code object before it is
+// returned for it. Both are kept for good.
+void configure(PyObject* disable, PyObject* on_disabled);
+
+// PY_THROW and PY_UNWIND cannot be turned off.
+PyObject* on_start(PyObject*, PyObject* const*, size_t, PyObject*);
+PyObject* on_throw(PyObject*, PyObject* const*, size_t, PyObject*);
+PyObject* on_return(PyObject*, PyObject* const*, size_t, PyObject*);
+PyObject* on_unwind(PyObject*, PyObject* const*, size_t, PyObject*);
+
+}  // namespace distprof::light

@@ -1,0 +1,41 @@
+// Writes where training steps begin, as the marks of a made-up thread. Its chunk is given back
+// after every chunk of calls that it covers, so a step outlives its calls.
+#pragma once
+
+#include <mutex>
+
+#include "recorder/chunk_writer.h"
+#include "recorder/clock.h"
+
+namespace distprof {
+
+class StepLog {
+public:
+    explicit StepLog(Stream& stream) : stream_(stream) {}
+
+    // It replaces what was said earlier of this step and of later ones.
+    void begin_step(uint64_t number, uint64_t ticks) {
+        const std::lock_guard lock(mutex_);
+        format::CallsHeader& header = stream_.ring.header();
+        if (!writer_) {
+            writer_.emplace(no_calls_, stream_, format::kStepsThread);
+            write(0, header.step_start_ticks = stream_.start_ticks);
+        }
+        write(number, ticks);
+        if (number > header.steps_done) header.last_step_ticks = ticks - header.step_start_ticks;
+        header.step_start_ticks = ticks;
+        format::publish(header.steps_done, number);
+    }
+
+private:
+    void write(uint64_t number, uint64_t ticks) {
+        writer_->mark({format::MarkKind::kStep, 0, 0, number, ticks}, {}, {}, clock::ticks());
+    }
+
+    Stream& stream_;
+    std::mutex mutex_;
+    const OpenCalls no_calls_;
+    std::optional<ChunkWriter> writer_;
+};
+
+}  // namespace distprof

@@ -1,0 +1,255 @@
+"""Decides what this process records now: the most that any open window, or its parent, asks for.
+
+A worker has no steps of its own, so a parent publishes a word for its children: a level, and
+whether it is the one whose steps and CUDA ranges count.
+"""
+
+from __future__ import annotations
+
+import _thread
+import sys
+import time
+
+from distprof import messages
+from distprof.capture import _recorder, deaths, facts, loader_workers, mark_records, marks
+from distprof.capture.demand import Demand
+from distprof.capture.hook import Hook
+from distprof.capture.plan import NO_TORCH, STANDBY, Plan
+from distprof.capture.request import Request
+from distprof.capture.steps import StepCounter
+from distprof.capture.torch_switch import TorchSwitch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from distprof.capture.ticket import Ticket
+    from distprof.capture.torch_watch import TorchWatch
+
+_LEVEL_BITS, _LEADS = 3, 4
+_CHILDREN_LEAD_NS = 10**8  # They begin this much early, and the export cuts that off.
+_RETRY_NS = 10**7
+_RECENT_STEP_NS = 10 * 10**9
+
+
+class Director:
+    def __init__(self, ticket: Ticket, lock: _thread.RLock, may_launch: bool) -> None:
+        """Call begin() once the stream is open. Public methods need the lock."""
+        self._lock = lock
+        self._ticket = ticket
+        self._hook = Hook(ticket.c_calls)
+        self._torch = TorchSwitch(ticket, may_launch, self._guarded(self._on_main, waits=False))
+        self._watch: TorchWatch | None = None
+        self._is_running = self._has_failed = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self._demands: list[Demand] = []
+        self._unsaved: list[Demand] = []  # Closed, but torch's events are not on disk yet.
+        self._request_line = b""
+        self._level = -1
+        self._steps = StepCounter(self._on_boundary)
+        self._step_ns = self._last_step_ns = self._updated_ns = 0
+        self._is_in_cuda_range: bool | None = None  # None until the program first says.
+        self._has_windows = False
+
+    @property
+    def torch_level(self) -> int:
+        return self._torch.running
+
+    def begin(self, stream: str) -> None:
+        """Also in a forked child, which starts with no demands."""
+        self._hook.disconnect()
+        self._reset()
+        self._torch.stream, self._is_running = stream, True
+        marks.end_step = self._guarded(lambda: self._steps.end_manually())
+        _recorder.start_courier(self._guarded(self._on_news, waits=False))
+
+    def add(self, plan: Plan) -> Demand:
+        demand = Demand(plan, self._steps.done)
+        self._demands.append(demand)
+        if plan.has_window:
+            facts.note("window", plan.describe())
+        self._follow_cuda_profiler()
+        self._update_now()
+        return demand
+
+    def remove(self, demand: Demand) -> None:
+        """For one of several. The last goes with end()."""
+        if demand in self._demands:
+            self._demands.remove(demand)
+            self._close(demand, 0)
+            self._update_now()
+
+    def attach_to_torch(self) -> None:
+        from distprof.capture.torch_watch import TorchWatch
+
+        def attach() -> None:
+            note = self._guarded(lambda optimizer: self._steps.note_optimizer(optimizer))
+            self._watch = self._watch or TorchWatch(note)
+            self._follow_cuda_profiler()
+
+        self._guarded(attach)()
+
+    def stop(self) -> None:
+        """Before the recorder stops."""
+        self._is_running = False
+        marks.records = marks.end_step = None
+        _recorder.tell_children(0)
+        if self._level > STANDBY:
+            facts.note_idle_threads()
+        elif error := getattr(sys, "last_exc", None):
+            deaths.note_exception(error)  # No hook has seen it.
+
+    def remove_hooks(self) -> None:
+        self._hook.remove()
+        if self._watch:
+            self._watch.remove()
+
+    def _guarded[**P](self, action: Callable[P, None], waits: bool = True) -> Callable[P, None]:
+        """For what the program's threads, or the courier, run at any moment."""
+
+        def run(*arguments: P.args, **keywords: P.kwargs) -> None:
+            # A pending call may come in the middle of our own code.
+            is_inside = not waits and self._lock._is_owned()  # type: ignore[attr-defined]
+            if is_inside or not self._lock.acquire(waits):
+                _recorder.wake_at(time.monotonic_ns() + _RETRY_NS)
+                self._torch.ask_main_again()
+                return
+            try:
+                if self._is_running:
+                    action(*arguments, **keywords)
+            except Exception as error:
+                self._report(error)
+            finally:
+                self._lock.release()
+
+        return run
+
+    def _report(self, error: Exception) -> None:
+        if deaths.is_from_signal_handler(error):
+            raise error
+        facts.note("loss", "window_failures")
+        if not self._has_failed:
+            self._has_failed = True
+            messages.warn(f"steps or windows may be missing. {type(error).__name__}: {error}")
+
+    def _follow_cuda_profiler(self) -> None:
+        if self._watch and any(each.plan.follows_cuda_profiler for each in self._demands):
+            self._watch.follow_cuda_profiler(self._guarded(self._on_cuda_range))
+
+    def _on_cuda_range(self, is_inside: bool) -> None:
+        self._is_in_cuda_range = is_inside
+        self._update_now()
+
+    def _on_boundary(self, earlier_ticks: int) -> None:
+        now_ns, done = time.monotonic_ns(), self._steps.done
+        self._last_step_ns, self._step_ns = now_ns - (self._step_ns or now_ns), now_ns
+        if done > 1 and not (self._has_windows or self._torch.running):
+            _recorder.begin_step(done, earlier_ticks or _recorder.ticks())
+            return
+        ticks = self._update(now_ns, may_start_torch=True)
+        _recorder.begin_step(done, earlier_ticks or ticks)
+        self._torch.act_and_tend(is_between_steps=True)
+        self._finish_update()
+
+    def _on_news(self) -> None:
+        self._read_request()
+        now_ns = time.monotonic_ns()
+        self._update(now_ns, may_start_torch=False)
+        is_stepping = bool(self._step_ns) and now_ns - self._step_ns < _RECENT_STEP_NS
+        self._torch.act_from_courier(now_ns, is_stepping)
+        self._finish_update()
+
+    def _on_main(self) -> None:
+        self._torch.act_and_tend(is_between_steps=False)
+        self._finish_update()
+
+    def _update_now(self) -> None:
+        self._update(time.monotonic_ns(), may_start_torch=True)
+        self._torch.act()
+        self._finish_update()
+
+    def _read_request(self) -> None:
+        line = _recorder.request()
+        if line == self._request_line or loader_workers.is_worker:
+            return
+        self._request_line = line
+        for demand in [each for each in self._demands if each.capture_id]:
+            self._demands.remove(demand)
+            self._close(demand, 0)
+        if request := Request.decode(line):
+            demand = Demand(request.plan, capture_id=request.id)
+            # `delay` holds captures back too.
+            demand.hold_until(min((each.start_ns for each in self._demands), default=0))
+            self._demands.append(demand)
+            facts.note("capture", request.id, "seen", self._steps.done)
+
+    def _update(self, now_ns: int, may_start_torch: bool) -> int:
+        """Opens and closes windows. Returns the ticks at which that counts as done."""
+        self._updated_ns = now_ns
+        is_leader = bool(self._steps.done) or self._is_in_cuda_range is not None
+        word = 0 if is_leader else _recorder.parents_word()
+        step, is_in_range = self._steps.done, bool(self._is_in_cuda_range)
+        own = [
+            each for each in self._demands if not (word & _LEADS and each.plan.waits_for_program)
+        ]
+        due = [each for each in own if each.is_due(now_ns, step, is_in_range)]
+
+        # A worker runs a profiler only if it would from its start.
+        profiled = (each for each in due if not (each.plan.has_window and loader_workers.is_worker))
+        self._torch.wanted = max((each.plan.torch for each in profiled), default=NO_TORCH)
+        if may_start_torch and self._torch.is_starting:
+            self._torch.act()  # It takes a while, which should be no part of the window.
+        ticks = _recorder.ticks()
+        for demand in self._demands:
+            if demand not in due:
+                self._close(demand, ticks)
+            elif not demand.is_open:
+                demand.open(time.monotonic_ns())
+                self._note(demand, "opened", ticks)
+        level = max([word & _LEVEL_BITS, *(each.plan.level for each in due)])
+        self._set_level(level, ticks)
+
+        soon = step + 1 + _CHILDREN_LEAD_NS // max(self._last_step_ns, 10**4) * bool(step > 1)
+        near = (e for e in own if step and e.steps and step < e.steps[0] <= soon)
+        word_level = max([level, *(each.plan.level for each in near)])
+        _recorder.tell_children(word_level | (_LEADS if is_leader else word & _LEADS))
+        return ticks
+
+    def _set_level(self, level: int, ticks: int) -> None:
+        if level == self._level:
+            return
+        if self._level > STANDBY:
+            facts.note_idle_threads()
+            facts.note_thread_names()
+        self._hook.disconnect()
+        _recorder.set_level(level, ticks)
+        self._hook.connect(level)
+        self._level = level
+        marks.records = None if level == STANDBY else mark_records
+
+    def _close(self, demand: Demand, ticks: int) -> None:
+        if demand.is_open:
+            demand.is_open = False
+            self._note(demand, "closed", ticks or _recorder.ticks())
+            self._torch.needs_flush |= bool(
+                self._torch.running and (demand.plan.torch or demand.capture_id)
+            )
+            self._unsaved.append(demand)
+
+    def _note(self, demand: Demand, state: str, ticks: int) -> None:
+        if demand.capture_id:
+            facts.note("capture", demand.capture_id, state, ticks)
+
+    def _finish_update(self) -> None:
+        now_ns = time.monotonic_ns()
+        while self._unsaved and self._torch.is_settled:
+            self._note(self._unsaved.pop(), "saved", _recorder.ticks())
+        self._has_windows = bool(self._unsaved) or any(
+            each.is_open or not each.is_over(now_ns, self._steps.done)
+            for each in self._demands
+            if each.plan.has_window
+        )
+        times = [each.next_change_ns(self._updated_ns) for each in self._demands]
+        _recorder.wake_at(min([self._torch.next_look_ns(now_ns), *times]))

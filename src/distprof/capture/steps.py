@@ -1,0 +1,67 @@
+"""Counts training steps. The count depends only on the order of calls, so all ranks agree."""
+
+from __future__ import annotations
+
+import _weakref
+
+from distprof.capture import _recorder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+type _Optimizer = _weakref.ref[object]
+
+
+class StepCounter:
+    """A step ends when all the optimizers of the step before have stepped, or one steps again."""
+
+    def __init__(self, on_boundary: Callable[[int], None]) -> None:
+        """`on_boundary` gets the ticks at which step `done` began, or 0 for now."""
+        self.done = 0
+        self._on_boundary = on_boundary
+        self._is_manual = False
+        self._known: dict[int, _Optimizer] = {}
+        # Each is the id of a reference that it keeps, since an optimizer's own id may come again.
+        self._expected: dict[int, _Optimizer] = {}
+        self._stepped: dict[int, _Optimizer] = {}
+        self._stepped_ticks = 0
+        self._first_of_phase: _Optimizer | None = None  # Until its companions are known.
+
+    def end_manually(self) -> None:
+        """Optimizers that stepped before the first call were part of step 0."""
+        self.done = self.done + 1 if self._is_manual else 1
+        self._is_manual = True
+        self._on_boundary(0)
+
+    def note_optimizer(self, optimizer: object) -> None:
+        if self._is_manual:
+            return
+        is_new = id(optimizer) not in self._known
+        reference = self._reference_to(optimizer)
+        key = id(reference)
+        if key in self._stepped:
+            self._end(self._stepped_ticks)
+        if key in self._expected:
+            self._first_of_phase = None
+        elif not self._stepped:
+            if not is_new or (self._first_of_phase and self._first_of_phase() is not None):
+                self._expected[key] = reference
+                self._on_boundary(0)  # The last step was not over yet.
+                return
+            self._expected, self._first_of_phase = {}, reference
+        self._stepped[key] = reference
+        self._stepped_ticks = _recorder.ticks()
+        if self._expected.keys() <= self._stepped.keys():
+            self._end(0)
+
+    def _end(self, ticks: int) -> None:
+        self._expected, self._stepped = self._stepped, {}
+        self.done += 1
+        self._on_boundary(ticks)
+
+    def _reference_to(self, optimizer: object) -> _Optimizer:
+        key, known = id(optimizer), self._known
+        if key not in known:
+            known[key] = _weakref.ref(optimizer, lambda _: known.pop(key, None))
+        return known[key]

@@ -1,0 +1,96 @@
+"""Tells when the program steps an optimizer, or starts or stops CUDA's profiler.
+
+It watches torch's functions through sys.monitoring. An optimizer hook would be traced by
+torch.compile, would run inside a profiler range, and would miss a step that a scaler skips.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from distprof.capture import tool_ids
+from distprof.capture.call_after import call_after
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+    from typing import Any
+
+_EVENTS = sys.monitoring.events
+
+_on_range: Callable[[bool], None] | None = None
+_is_runtime_wrapped = False
+
+
+class TorchWatch:
+    """Made once torch is imported. Whatever this torch lacks goes unwatched."""
+
+    def __init__(self, on_optimizer: Callable[[object], None]) -> None:
+        self._on_optimizer = on_optimizer
+        self._variables = _stepping_functions()  # By the id of the code.
+        self._ranges: dict[CodeType, bool] = {}
+        self._tool = tool_ids.watcher.acquire()
+        sys.monitoring.register_callback(self._tool, _EVENTS.PY_RETURN, self._on_return)
+        for code, _ in self._variables.values():
+            sys.monitoring.set_local_events(self._tool, code, _EVENTS.PY_RETURN)
+
+    def follow_cuda_profiler(self, on_range: Callable[[bool], None]) -> None:
+        global _on_range, _is_runtime_wrapped
+        _on_range = on_range
+        runtime = getattr(sys.modules.get("torch._C"), "_cudart", None)
+        if hasattr(runtime, "cudaProfilerStart") and not _is_runtime_wrapped:
+            _is_runtime_wrapped = True
+            call_after(runtime, "cudaProfilerStart", lambda: _report_range(True))
+            call_after(runtime, "cudaProfilerStop", lambda: _report_range(False))
+        # ROCm's runtime has no such functions, and these are what programs mostly call.
+        sys.monitoring.register_callback(self._tool, _EVENTS.PY_START, self._on_start)
+        for name in ("start", "stop"):
+            if code := _code_of("torch.cuda.profiler", lambda m, name=name: getattr(m, name)):
+                self._ranges[code] = name == "start"
+                sys.monitoring.set_local_events(self._tool, code, _EVENTS.PY_START)
+
+    def remove(self) -> None:
+        global _on_range
+        _on_range = None
+        for code in [*self._ranges, *(code for code, _ in self._variables.values())]:
+            sys.monitoring.set_local_events(self._tool, code, 0)
+        for event in (_EVENTS.PY_START, _EVENTS.PY_RETURN):
+            sys.monitoring.register_callback(self._tool, event, None)
+        tool_ids.watcher.release()
+
+    def _on_start(self, code: CodeType, offset: int) -> None:
+        if code in self._ranges:
+            _report_range(self._ranges[code])
+
+    def _on_return(self, code: CodeType, offset: int, result: object) -> None:
+        frame = caller = sys._getframe(1)
+        # Only the outermost counts: a subclass, a wrapper or a scaler calls another step.
+        while outer := caller.f_back:
+            caller = outer
+            if id(caller.f_code) in self._variables:
+                return
+        if id(code) in self._variables:
+            self._on_optimizer(frame.f_locals.get(self._variables[id(code)][1]))
+
+
+def _report_range(is_inside: bool) -> None:
+    if _on_range:
+        _on_range(is_inside)
+
+
+def _stepping_functions() -> dict[int, tuple[CodeType, str]]:
+    """Each with the variable that holds its optimizer. torch wraps every step() in the first."""
+    found = (
+        (_code_of("torch.optim.optimizer", lambda m: m.Optimizer.profile_hook_step(len)), "self"),
+        (_code_of("torch.amp.grad_scaler", lambda m: m.GradScaler.step), "optimizer"),
+    )
+    return {id(code): (code, variable) for code, variable in found if code}
+
+
+def _code_of(module: str, find: Callable[..., Any]) -> CodeType | None:
+    try:
+        code: CodeType = find(sys.modules[module]).__code__
+    except (KeyError, AttributeError, TypeError):
+        return None
+    return code

@@ -1,0 +1,81 @@
+"""distprof capture RECORDING (--steps N | --seconds TIME) [--log-torch] -o FILE"""
+
+from pathlib import Path
+
+from distprof import capturing, option_values
+from distprof.analysis import phrases
+from distprof.analysis.status import HANG_SECONDS, status_of
+from distprof.capture.plan import Plan
+from distprof.cli.flags import Parser
+from distprof.errors import InputError
+from distprof.export import destination
+from distprof.export.summary import print_summary
+from distprof.export.writer import write_trace
+from distprof.options import BY_NAME, Option, Options
+from distprof.timeline import cuts
+from distprof.timeline.inputs import find_inputs
+from distprof.timeline.model import Timeline
+
+_USAGE = "distprof capture RECORDING (--steps N | --seconds TIME) [--log-torch] [-o FILE] ..."
+_DESCRIPTION = f"""\
+Have a running job record in full for a while, on all ranks, and write the trace.
+The job then goes back to its mode. A rank that has made no step for {HANG_SECONDS:g} s, or
+for --hang-timeout, is named and not waited for."""
+_OWN_OPTIONS = ("output_file", "log_torch", "torch_device_only", "hang_timeout", "quiet")
+
+_STEPS = Option(0, option_values.some_count, "this many steps, the same on every rank", metavar="N")
+_SECONDS = Option(0, option_values.some_seconds, "for this long", metavar="TIME")
+
+
+def main(arguments: list[str]) -> int:
+    chosen = (o for o in BY_NAME.values() if o.shapes_export or o.name in _OWN_OPTIONS)
+    parser = Parser(_USAGE, _DESCRIPTION, chosen)
+    parser.add_argument(
+        "recording",
+        metavar="RECORDING",
+        nargs="?",
+        type=Path,
+        default=Path("trace.distprof"),
+        help="the job's .distprof folder (default: trace.distprof)",
+    )
+    length = parser.add_mutually_exclusive_group(required=True)
+    length.add_argument("--steps", dest="count", metavar=_STEPS.metavar, help=_STEPS.help)
+    length.add_argument("--seconds", metavar=_SECONDS.metavar, help=_SECONDS.help)
+    given, parsed = parser.parse(arguments)
+    options = Options(given)
+    wish = capturing.Wish(
+        0 if parsed.count is None else _STEPS.checked(parsed.count, "--steps"),
+        0 if parsed.seconds is None else _SECONDS.checked(parsed.seconds, "--seconds"),
+        Plan.of(options).torch,
+        options.hang_timeout or HANG_SECONDS,
+        options.quiet,
+    )
+    output = Path(options.output_file)
+    recording, *others = find_inputs([parsed.recording], output)
+    if others:
+        raise InputError(f"{parsed.recording} holds several recordings. Give the job's own.")
+    destination.check_writable(output)
+
+    outcome = capturing.capture(recording, wish)
+    timeline = Timeline.read([recording])
+    cut = cuts.to_capture(timeline, outcome.capture_id, outcome.waited_ns)
+    cut.warnings += _about_failures(outcome, wish, recording)
+    options = Options(given, timeline.recorded_options)
+    print_summary(write_trace(timeline, output, options, cut), options.quiet)
+    return 0
+
+
+def _about_failures(outcome: capturing.Outcome, wish: capturing.Wish, recording: Path) -> list[str]:
+    if not outcome.failed:
+        return []
+    lines = [f"{phrases.names(outcome.failed)} did not complete the capture."]
+    status = status_of([recording], wish.hang_seconds)
+    if status.verdict.kind in ("hung", "crashed"):
+        return lines + status.verdict.lines
+    alike = phrases.alike(outcome.failed, lambda each: phrases.doing(each, is_past=False))
+    lines += phrases.few([f"{phrases.names(g)} {phrases.agreeing(t, len(g))}." for g, t in alike])
+    alive = [each for each in outcome.failed if each.life == "alive"]
+    if wish.steps and alive:
+        hint = "" if any(e.process.steps_done for e in alive) else "call distprof.step(), "
+        lines.append(f"no step ended in time. Use --seconds, {hint}or raise --hang-timeout.")
+    return lines
