@@ -8,6 +8,7 @@ from pathlib import Path
 import collectives
 import end_to_end
 import per_call
+import start_up
 import status
 
 _BENCHMARKS = {
@@ -15,6 +16,7 @@ _BENCHMARKS = {
     "end-to-end": (end_to_end, 5),
     "collectives": (collectives, 41),
     "status": (status, 5),
+    "start-up": (start_up, 41),
 }
 
 

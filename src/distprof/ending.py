@@ -46,13 +46,17 @@ def write_if_last(recording: Path, seat: Seat, options: Options, has_failed: boo
 
     After a failure it writes anyway, since the others may never finish.
     """
-    is_last = not _is_any_live(recording, seat) and _claim(recording, seat, "last")
+    is_last = is_last_to_leave(recording, seat)
     is_due = is_last or (
         has_failed and _is_any_live(recording, seat) and _claim(recording, seat, "early")
     )
     if is_due and not _defers_export(seat.world_size, recording, _output_of(recording, seat)):
         write_for_job(recording, seat, options)
     return is_last
+
+
+def is_last_to_leave(recording: Path, seat: Seat) -> bool:
+    return not _is_any_live(recording, seat) and _claim(recording, seat, "last")
 
 
 def print_verdict(recording: Path, options: Options, only_for_ranks: bool = False) -> None:

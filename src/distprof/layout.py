@@ -9,6 +9,7 @@ CALLS_SUFFIX = ".calls"
 NOTES_SUFFIX = ".notes"
 COLLECTIVES_SUFFIX = ".collectives"
 POINTER_SUFFIX = ".local"
+_STREAM_SUFFIXES = (CALLS_SUFFIX, NOTES_SUFFIX, COLLECTIVES_SUFFIX, POINTER_SUFFIX)
 WATCH_LOCK = "watch.lock"
 REQUEST = "capture-request"
 TRACE_ENDINGS = (".json.gz", ".json")
@@ -40,15 +41,31 @@ def torch_window(stream: str, number: int) -> str:
     return f"{stream}.torch-{number}.json"
 
 
-def is_recording_file(name: str) -> bool:
-    """Strict, because only such files are ever deleted."""
-    import re
+def draft_name(nonce: str) -> str:
+    return f".distprof-{nonce}.tmp"
 
-    stream_file = r"\w*-\d+-[0-9a-f]{8}\.(calls|notes|collectives|local|torch-\d+\.json)(\.tmp)?"
-    any_id = "[0-9a-f]{16}"
-    patterns = (name_of(any_id) for name_of in (open_marker, seat_file, claim_file, exit_file))
-    pattern = "|".join([*patterns, stream_file])
-    return name in (MANIFEST, WATCH_LOCK, REQUEST) or bool(re.fullmatch(pattern, name))
+
+def is_recording_file(name: str) -> bool:
+    """Strict, because only such files are ever deleted. Start-up calls it, and cannot afford re."""
+    its_id = name.partition("-")[2].partition(".")[0]
+    named_by_id = (name_of(its_id) for name_of in (open_marker, seat_file, claim_file, exit_file))
+    if name in (MANIFEST, WATCH_LOCK, REQUEST) or (_is_hex(its_id, 16) and name in named_by_id):
+        return True
+    stream, dot, kind = name.removesuffix(".tmp").partition(".")
+    number = kind.removeprefix("torch-").removesuffix(".json")
+    is_window = number.isdecimal() and stream + dot + kind == torch_window(stream, int(number))
+    return _is_stream(stream) and (is_window or dot + kind in _STREAM_SUFFIXES)
+
+
+def _is_stream(text: str) -> bool:
+    match text.split("-"):
+        case host, pid, nonce:
+            return f"_{host}".isidentifier() and pid.isdecimal() and _is_hex(nonce, 8)
+    return False
+
+
+def _is_hex(text: str, length: int) -> bool:
+    return len(text) == length and not text.strip("0123456789abcdef")
 
 
 def split_trace_name(name: str) -> tuple[str, str]:

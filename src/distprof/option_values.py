@@ -3,14 +3,18 @@
 Each function raises ValueError with the words that follow "it must be".
 """
 
-import math
+from __future__ import annotations
+
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 from distprof import layout
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+_UNIT_LETTERS = "abcdefghijklmnopqrstuvwxyzµ"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {"b": 1} | {
     prefix + suffix: 1 << 10 * power
@@ -24,16 +28,14 @@ _SWITCH_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
 
 def _quantity(value: object, units: Mapping[str, float], default_unit: str) -> float:
     """NaN if the value is no quantity, which fails every range check."""
-    match = re.fullmatch(r"\s*([-+]?[\d_.,]+(?:e[-+]?\d+)?)\s*(\w*)\s*", str(value).lower())
-    if not match:
-        return math.nan
-    number, unit = match.groups()
-    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", number):
-        number = number.replace(",", "")
+    text = str(value).lower().strip()
+    number = text.rstrip(_UNIT_LETTERS)
+    unit, digits = text[len(number) :], number.replace(",", "").strip()
     try:
-        return float(number) * units[unit or default_unit]
+        has_thousands = digits.isdecimal() and f"{int(digits):,}" == number.strip()
+        return float(digits if has_thousands else number) * units[unit or default_unit]
     except (KeyError, ValueError):
-        return math.nan
+        return float("nan")
 
 
 def switch(value: object) -> bool:
@@ -127,8 +129,8 @@ def folder_path(value: object) -> str:
 
 def file_patterns(value: object) -> tuple[str, ...]:
     """Paths that exist become absolute. The rest are packages or wildcards."""
-    items = [value] if isinstance(value, str | os.PathLike) else value
-    entries: list[Any] = list(items) if isinstance(items, Iterable) else [items]
+    items: Any = [value] if isinstance(value, str | os.PathLike) else value
+    entries = list(items) if hasattr(items, "__iter__") else [items]
     if not all(isinstance(entry, str | os.PathLike) for entry in entries):
         raise ValueError("a path or a list of paths")
     patterns = [

@@ -1,14 +1,26 @@
 """Every option, defined once. Each is a keyword, a flag and an environment variable."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
 
 from distprof import messages, option_values
 from distprof.errors import OptionError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any, Generic, TypeVar
 
-class Option[T]:
+    T = TypeVar("T")
+else:  # An armed job imports this as it starts, and a real generic class would import typing.
+    T, Generic = None, {None: object}
+
+# Lists the variables that the job's first process has dealt with. Later readers pass over them.
+_SPENT = "DISTPROF_SPENT"
+
+
+class Option(Generic[T]):
     def __init__(
         self,
         default: object,
@@ -29,7 +41,7 @@ class Option[T]:
         self.flag = "--" + name.replace("_", "-")
         self.variable = "DISTPROF_" + name.upper()
 
-    def __get__(self, options: "Options", owner: type) -> T:
+    def __get__(self, options: Options, owner: type) -> T:
         value: T = options.values[self.name]
         return value
 
@@ -42,11 +54,12 @@ class Option[T]:
             raise OptionError(f"{spelling} needs a working directory: {error}.") from None
 
 
-class Given(NamedTuple):
+class Given:
     """Values by option name, and whether errors should spell the names as flags."""
 
-    values: Mapping[str, object]
-    as_flags: bool = False
+    def __init__(self, values: Mapping[str, object], as_flags: bool = False) -> None:
+        self.values = values
+        self.as_flags = as_flags
 
 
 class Options:
@@ -154,12 +167,17 @@ class Options:
     )
     quiet = Option(False, option_values.switch, "print warnings and errors only")
 
-    def __init__(self, given: Given, recorded: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self,
+        given: Given,
+        recorded: Mapping[str, object] | None = None,
+        warn: Callable[[str], None] = messages.warn,
+    ) -> None:
         """What is given comes first, then the environment, then what the run was made with."""
         for name in given.values.keys() - BY_NAME.keys():
             raise TypeError(_unknown_option_message(name))
         self.values: dict[str, Any] = {
-            name: _choose(option, given, recorded or {}) for name, option in BY_NAME.items()
+            name: _choose(option, given, recorded or {}, warn) for name, option in BY_NAME.items()
         }
         self.values["log_torch"] |= self.torch_device_only
 
@@ -177,29 +195,46 @@ BY_NAME: dict[str, Option[Any]] = {
 }
 
 
-def _choose(option: Option[Any], given: Given, recorded: Mapping[str, object]) -> object:
+def unspent_variable(name: str) -> str:
+    """The text of the option's variable. Empty if it is unset, or spent."""
+    variable = BY_NAME[name].variable
+    return "" if variable in os.environ.get(_SPENT, "").split() else os.environ.get(variable, "")
+
+
+def spent_variables() -> dict[str, str]:
+    """What to add to the environment of a run's other processes.
+
+    They then neither arm themselves nor repeat a warning, and a Tracer in one of them records its
+    whole block, whatever the run's mode and window.
+    """
+    planning = ("mode", "steps", "delay", "duration", "capture_range")
+    spent = {*os.environ.get(_SPENT, "").split(), *(spelling for spelling, _ in _refused)}
+    spent.update(BY_NAME[name].variable for name in planning)
+    text = " ".join(sorted(variable for variable in spent if os.environ.get(variable)))
+    return {_SPENT: text} if text else {}
+
+
+_refused: set[tuple[str, str]] = set()  # Where each bad value came from, and why it is bad.
+
+
+def _choose(
+    option: Option[Any], given: Given, recorded: Mapping[str, object], warn: Callable[[str], None]
+) -> object:
     value = given.values.get(option.name)
     if value is not None:
         return option.checked(value, option.flag if given.as_flags else option.name)
     for value, spelling in (
-        (os.environ.get(option.variable) or None, option.variable),
+        (unspent_variable(option.name) or None, option.variable),
         (recorded.get(option.name), f"the recording's {option.name}"),
     ):
         if value is not None:
             try:
                 return option.checked(value, spelling)
             except OptionError as error:
-                _warn_once(f"{error} It is ignored.")
+                if (spelling, str(error)) not in _refused:
+                    _refused.add((spelling, str(error)))
+                    warn(f"{error} It is ignored.")
     return option.checked(option.default, option.name)
-
-
-_warned: set[str] = set()
-
-
-def _warn_once(message: str) -> None:
-    if message not in _warned:
-        _warned.add(message)
-        messages.warn(message)
 
 
 def _unknown_option_message(name: str) -> str:

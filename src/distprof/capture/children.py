@@ -22,7 +22,9 @@ def environment_for(ticket_text: str) -> dict[str, str]:
 
 def _has_startup_hook() -> bool:
     """False when distprof is only on the path, as after `pip install --target`."""
-    folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+    # While a virtual environment's .pth files run, site does not list its prefix yet.
+    folders = site.getsitepackages([sys.prefix, *site.PREFIXES])
+    folders += [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
     return any(os.path.isfile(os.path.join(folder, "distprof.pth")) for folder in folders)
 
 

@@ -6,32 +6,34 @@ open and any process that wrote to it is alive. The kernel drops a lock when its
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
-import itertools
-import json
 import os
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
 
 from distprof import layout, messages
-from distprof.capture import _recorder, seats
-from distprof.capture.job import Member
+from distprof.capture import _recorder, lean, lean_json, seats
 from distprof.capture.recording import Recording, id_of
 from distprof.errors import InputError, OutputError, reason
-from distprof.options import Options
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from io import BufferedRandom
+    from pathlib import Path
+
+    from _typeshed import StrPath
+
+    from distprof.capture.job import Member
+    from distprof.options import Options
 
 _MOST_NAMES_TRIED = 10_000
 
 
 def create(options: Options, member: Member | None = None) -> Recording:
     """Make the recording for the output file, or for a numbered name if a job is using that."""
-    wanted = Path(options.output_file)
-    stem, ending = layout.split_trace_name(wanted.name)
-    numbered = (f"{stem}-{number}" for number in range(2, _MOST_NAMES_TRIED))
-    for name in itertools.chain([stem], numbered):
-        path, output = wanted.with_name(name + layout.SUFFIX), wanted.with_name(name + ending)
+    wanted = options.output_file
+    stem, ending = layout.split_trace_name(wanted)
+    for number in range(1, _MOST_NAMES_TRIED):
+        name = f"{stem}-{number}" if number > 1 else stem
+        path, output = name + layout.SUFFIX, name + ending
         try:
             recording = _create_at(path, output, options, member) if _make_way(path) else None
         except OutputError:
@@ -47,54 +49,54 @@ def create(options: Options, member: Member | None = None) -> Recording:
     raise OutputError(f"Running jobs are using {wanted}. Choose another output file.")
 
 
-@contextlib.contextmanager
-def reading(path: Path, recording_id: str) -> Iterator[Path]:
+class reading:
     """Find a recording, which a later run may have set aside, and keep it in place meanwhile."""
-    for candidate in (path, _previous(path)):
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):
-                stack.enter_context(_try_lock(candidate / layout.MANIFEST, fcntl.LOCK_SH))
-            if id_of(candidate) == recording_id:
-                yield candidate
-                return
-    raise InputError(f"The recording {path} was deleted or replaced. Save before the next run.")
+
+    def __init__(self, path: Path, recording_id: str) -> None:
+        self._path = path
+        self._recording_id = recording_id
+        self._manifest: BufferedRandom | None = None
+
+    def __enter__(self) -> Path:
+        path = self._path
+        for candidate in (path, path.with_name(path.name + layout.PREVIOUS_SUFFIX)):
+            with lean.suppress(OSError):
+                self._manifest = (candidate / layout.MANIFEST).open("r+b")
+                _try_lock(self._manifest, fcntl.LOCK_SH)
+            if id_of(candidate) == self._recording_id:
+                return candidate
+            self.__exit__()
+        raise InputError(f"The recording {path} was deleted or replaced. Save before the next run.")
+
+    def __exit__(self, *error: object) -> None:
+        if self._manifest:
+            self._manifest.close()
 
 
-def _previous(path: Path) -> Path:
-    return path.with_name(path.name + layout.PREVIOUS_SUFFIX)
-
-
-@contextlib.contextmanager
-def _try_lock(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[bool | None]:
+def _try_lock(file: BufferedRandom, kind: int = fcntl.LOCK_EX) -> bool | None:
     """Whether the lock was had; None on a file system without locks."""
-    with path.open("r+b") as file:
-        try:
-            fcntl.flock(file, kind | fcntl.LOCK_NB)
-            is_locked: bool | None = os.path.samestat(os.fstat(file.fileno()), path.stat())
-        except (BlockingIOError, FileNotFoundError):
-            is_locked = False
-        except OSError:
-            is_locked = None
-        yield is_locked
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))
+    except (BlockingIOError, FileNotFoundError):
+        return False
+    except OSError:
+        return None
 
 
-def _open_marker_of(path: Path) -> Path:
-    return path / layout.open_marker(id_of(path) or "")
-
-
-def has_live_writer(path: Path) -> bool:
+def has_live_writer(path: StrPath) -> bool:
     if any(seats.live(path)):
         return True
-    if not _open_marker_of(path).exists():
+    if not os.path.exists(os.path.join(path, layout.open_marker(id_of(path) or ""))):
         return False
-    for calls in path.glob("*" + layout.CALLS_SUFFIX):
-        with _try_lock(calls) as is_locked:
-            if not is_locked:
+    for name in lean.names_in(path, end=layout.CALLS_SUFFIX):
+        with open(os.path.join(path, name), "r+b") as calls:
+            if not _try_lock(calls):
                 return True
     return False
 
 
-def _check_is_recording(path: Path) -> None:
+def _check_is_recording(path: str) -> None:
     # Asked twice, because another run's recording may appear between the first two tests.
     if id_of(path) is None and os.path.lexists(path) and id_of(path) is None:
         raise OutputError(
@@ -103,49 +105,46 @@ def _check_is_recording(path: Path) -> None:
         )
 
 
-def _make_way(path: Path) -> bool:
+def _make_way(path: str) -> bool:
     """Set a finished recording aside. False if it is live."""
-    with contextlib.suppress(OSError):
-        path.rmdir()  # Only if it is empty.
+    with lean.suppress(OSError):
+        os.rmdir(path)  # Only if it is empty.
     if not os.path.lexists(path):
         return True
     try:
         _check_is_recording(path)
-        with _try_lock(path / layout.MANIFEST) as is_locked:
-            if is_locked is False or has_live_writer(path):
+        with open(os.path.join(path, layout.MANIFEST), "r+b") as manifest:
+            if _try_lock(manifest) is False or has_live_writer(path):
                 return False
-            _delete(_previous(path))
-            for marker in path.glob(layout.open_marker("*")):
-                if layout.is_recording_file(marker.name):
-                    marker.unlink(missing_ok=True)
-            path.rename(_previous(path))
+            _delete(path + layout.PREVIOUS_SUFFIX)
+            for marker in lean.names_in(path, layout.open_marker("")):
+                if layout.is_recording_file(marker):
+                    lean.remove(os.path.join(path, marker))
+            os.rename(path, path + layout.PREVIOUS_SUFFIX)
     except FileNotFoundError:
         return False  # Another run has just set it aside.
     return True
 
 
-def _delete(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        path.rmdir()
+def _delete(path: str) -> None:
+    with lean.suppress(OSError):
+        os.rmdir(path)
     _check_is_recording(path)
-    if path.is_symlink():
-        path.unlink()
-    elif path.exists():
-        for entry in path.iterdir():
+    if os.path.islink(path):
+        os.unlink(path)
+    elif os.path.exists(path):
+        for name in os.listdir(path):
             # Hidden files are left by file managers and NFS.
-            if entry.is_dir() or not (layout.is_recording_file(entry.name) or entry.name[0] == "."):
+            is_ours = layout.is_recording_file(name) or name[0] == "."
+            if not is_ours or os.path.isdir(os.path.join(path, name)):
                 raise OutputError(
-                    f"{path} is due to be replaced, but it holds {entry.name}, which distprof "
+                    f"{path} is due to be replaced, but it holds {name}, which distprof "
                     "did not write. Move that, or choose another output file."
                 )
-        shutil.rmtree(path)
+        lean.remove_flat_folder(path)
 
 
-def _create_at(
-    path: Path, output: Path, options: Options, member: Member | None
-) -> Recording | None:
-    """None if another run got there first. The folder appears whole and locked, or not at all."""
-    recording_id = os.urandom(8).hex()
+def _manifest(recording_id: str, options: Options, member: Member | None) -> str:
     manifest = {
         "distprof_format": _recorder.FORMAT_VERSION,
         "id": recording_id,
@@ -153,31 +152,46 @@ def _create_at(
     }
     if options.local_dir:
         manifest["local_dir"] = options.local_dir
-    manifest["instead_of"] = layout.split_trace_name(Path(options.output_file).name)[0]
+    manifest["instead_of"] = layout.split_trace_name(os.path.basename(options.output_file))[0]
     if member:
         manifest["job"] = member.job
-    draft = path.with_name(f".distprof-{recording_id}.tmp")
-    draft.mkdir(0o700)
-    with contextlib.ExitStack() as on_failure:
-        on_failure.callback(shutil.rmtree, draft, ignore_errors=True)
-        lock = os.open(draft / layout.MANIFEST, os.O_RDWR | os.O_CREAT, 0o600)
-        on_failure.callback(os.close, lock)
-        with contextlib.suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_SH)
-        with open(lock, "w", closefd=False) as file:
-            json.dump(manifest, file, indent=2)
+    return lean_json.dumps(manifest)
+
+
+def _create_at(path: str, output: str, options: Options, member: Member | None) -> Recording | None:
+    """None if another run got there first. The folder appears whole and locked, or not at all."""
+    recording_id = os.urandom(8).hex()
+    draft = os.path.join(os.path.dirname(path), layout.draft_name(recording_id))
+    recording = Recording(path, output, recording_id, options)
+    os.mkdir(draft, 0o700)
+    try:
+        recording.write_manifest(_manifest(recording_id, options, member), draft)
         # NFS is slow to notice a new file, and quick to notice a changed one.
-        (draft / layout.REQUEST).touch(0o600)
-        recording = Recording(path, output, recording_id, options, lock)
+        lean.touch(os.path.join(draft, layout.REQUEST))
         if member:
             recording.take_seat(member, draft)
         else:
-            (draft / layout.open_marker(recording_id)).touch(0o600)
-        try:
-            draft.rename(path)
-        except OSError:
-            if path.is_dir():
-                return None
-            raise
-        on_failure.pop_all()
-    return recording
+            lean.touch(os.path.join(draft, layout.open_marker(recording_id)))
+        if _move_into_place(draft, path):
+            return recording
+    except BaseException:
+        _discard(recording, draft)
+        raise
+    _discard(recording, draft)
+    return None
+
+
+def _move_into_place(draft: str, path: str) -> bool:
+    try:
+        os.rename(draft, path)
+    except OSError:
+        if os.path.isdir(path):
+            return False
+        raise
+    return True
+
+
+def _discard(recording: Recording, draft: str) -> None:
+    recording.unlock()
+    with lean.suppress(OSError):
+        lean.remove_flat_folder(draft)

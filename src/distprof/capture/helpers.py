@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
+import _signal  # type: ignore[import-not-found]
 import os
-import signal
 import sys
 import time
-from pathlib import Path
 
-from distprof.capture import standby
+from distprof.capture import lean, lean_json, standby
 from distprof.capture.ticket import VARIABLE
-from distprof.options import Options
+from distprof.options import Options, spent_variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _typeshed import StrPath
 
 _LONGEST_END_SECONDS = 0.5
 
@@ -23,14 +26,34 @@ def _can_run_python() -> bool:
 
 
 def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name != VARIABLE}
+    inherited = {name: value for name, value in os.environ.items() if name != VARIABLE}
+    return inherited | spent_variables()
+
+
+def _spawn(module: str, options: Options, *arguments: object, **settings: Any) -> int:
+    """Start a module's main(). Its last argument is the options. Raises OSError."""
+    command = standby.command_for(module, "main")
+    command += [*map(str, arguments), lean_json.dumps(options.helper_values())]
+    quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1)]
+    return os.posix_spawn(
+        command[0], command, _environment(), file_actions=quiet, setsigmask=(), **settings
+    )
+
+
+def wrap_up(options: Options, *arguments: object) -> None:
+    """Run distprof.wrap_up to its end, where the program's modules cannot replace the library's."""
+    if not _can_run_python():
+        raise OSError("Python is embedded in another program.")
+    pid = _spawn("distprof.wrap_up", options, *arguments)
+    with lean.suppress(ChildProcessError):  # The program ignores SIGCHLD. The wait is over.
+        os.waitpid(pid, 0)
 
 
 def start_standby(marker: str, seat_file: str, *arguments: str) -> None:
     """It is neither the rank's child nor in its session, so no wait or kill reaches it."""
     program = [sys.executable, "-I", "-S", standby.__file__, seat_file, str(os.getpid())]
     if _can_run_python():
-        with contextlib.suppress(OSError):  # The recording survives without it.
+        with lean.suppress(OSError):  # The recording survives without it.
             shell = os.posix_spawn(
                 "/bin/sh",
                 ["sh", "-c", '"$@" <&3 >/dev/null &', "sh", *program, *arguments],
@@ -44,30 +67,25 @@ def start_standby(marker: str, seat_file: str, *arguments: str) -> None:
 class HangWatch:
     """Does nothing without hang_timeout."""
 
-    def __init__(self, recording: Path, output: Path, options: Options) -> None:
+    def __init__(self, recording: StrPath, output: StrPath, options: Options) -> None:
         self._owner, self._pid = os.getpid(), 0
         if not (options.hang_timeout and _can_run_python()):
             return
-        values = json.dumps(options.helper_values())
-        command = standby.command_for("distprof.hang_watch", "main")
-        command += [str(self._owner), str(recording), str(output), values]
-        quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1)]
-        with contextlib.suppress(OSError):
-            self._pid = os.posix_spawn(
-                command[0], command, _environment(), file_actions=quiet, setpgroup=0, setsigmask=()
-            )
+        arguments = self._owner, recording, output
+        with lean.suppress(OSError):
+            self._pid = _spawn("distprof.hang_watch", options, *arguments, setpgroup=0)
 
     def stop(self) -> None:
         """So that no snapshot replaces the final trace."""
         pid, self._pid = self._pid, 0
         if not pid or self._owner != os.getpid():
             return
-        with contextlib.suppress(OSError):
+        with lean.suppress(OSError):
             deadline = time.monotonic() + _LONGEST_END_SECONDS
             if not os.waitpid(pid, os.WNOHANG)[0]:
-                os.kill(pid, signal.SIGTERM)
+                os.kill(pid, _signal.SIGTERM)
                 while not os.waitpid(pid, os.WNOHANG)[0]:
                     if time.monotonic() > deadline:
-                        os.kill(pid, signal.SIGKILL)
+                        os.kill(pid, _signal.SIGKILL)
                         break
                     time.sleep(0.005)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import time
-from pathlib import Path
-from types import FrameType
-from typing import Any, NamedTuple
 
-from distprof.capture import facts, rank
+from distprof.capture import facts, lean, rank
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
 
 _LOOPBACK = ("localhost:", "127.", "::1:")
 _MPI_JOB_VARIABLES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME", "PALS_APID")
@@ -24,16 +25,30 @@ _TICKS_OF_DOUBT = 2  # The start is rounded down, and the times of files are as 
 _PARENT_FIELD, _START_FIELD = 1, 19  # In /proc/PID/stat, after the name.
 
 
-class Member(NamedTuple):
-    job: str  # The same for every rank. A later job may have it too, unless `is_unique`.
-    is_unique: bool
-    place: str  # Differs between the ranks.
-    world_size: int  # 0 if unknown.
-    launch: str  # The process whose life is this host's share of the job: torchrun's, or our own.
-    launch_age: float  # In seconds.
-    can_restart: bool
-    port: str = ""  # MASTER_PORT, which a restart may change.
-    is_whole_host: bool = False  # The place is a host's name, and a host may run several launchers.
+class Member:
+    def __init__(
+        self,
+        job: str,
+        place: str,
+        launcher_pid: int,
+        *,
+        world_size: int = 0,
+        port: str = "",
+        is_unique: bool = False,
+        can_restart: bool = False,
+        is_whole_host: bool = False,
+    ) -> None:
+        self.job = job  # The same for every rank. A later job may have it too, unless `is_unique`.
+        self.place = place  # Differs between the ranks.
+        # The process whose life is this host's share of the job: torchrun's, or our own.
+        self.launch = _identity(launcher_pid)
+        self.launch_age = _seconds_since_start(launcher_pid)
+        self.world_size = world_size  # 0 if unknown.
+        self.port = port  # MASTER_PORT, which a restart may change.
+        self.is_unique = is_unique
+        self.can_restart = can_restart
+        # The place is a host's name, and a host may run several launchers.
+        self.is_whole_host = is_whole_host
 
 
 def of_this_process() -> Member | None:
@@ -57,14 +72,19 @@ def of_this_process() -> Member | None:
     job = _on_this_machine(rank.rendezvous()) or scheduled or _address_of(group)
     if not job and (parent := _parent_pid()):
         job = f"children of {_identity(parent)}"
-    launcher = _torchrun_pid() if can_restart else os.getpid()
-    is_unique = bool(scheduled) and not _parent_pid()
-    port = os.environ.get("MASTER_PORT", "")
-    return Member(job, is_unique, place, world_size, *_launch_of(launcher), can_restart, port)
+    return Member(
+        job,
+        place,
+        _torchrun_pid() if can_restart else os.getpid(),
+        world_size=world_size,
+        port=os.environ.get("MASTER_PORT", ""),
+        is_unique=bool(scheduled) and not _parent_pid(),
+        can_restart=can_restart,
+    )
 
 
 def of_command(command: list[str]) -> Member | None:
-    """The same, for a supervisor. Its command may be one host's launcher among several."""
+    """The same, before the command runs. It may be one host's launcher among several."""
     if member := of_this_process():
         return member
     flags: dict[str, str] = {}
@@ -79,7 +99,7 @@ def of_command(command: list[str]) -> Member | None:
     job = " ".join(f"{flag}={flags[flag]}" for flag in _RENDEZVOUS_FLAGS if flag in flags)
     number = next((flags[flag] for flag in _HOST_RANK_FLAGS if flag in flags), None)
     place = f"host {number or os.uname().nodename}"
-    return Member(job, False, place, 0, *_launch_of(os.getpid()), False, "", number is None)
+    return Member(job, place, os.getpid(), is_whole_host=number is None)
 
 
 def are_one_job(one: str, other: str) -> bool:
@@ -155,7 +175,7 @@ def _spawn_index() -> int | None:
 def _status_of(pid: int) -> tuple[int, int]:
     """Its parent, and its start in clock ticks from the boot. Zeros without /proc."""
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        fields = lean.read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
         return int(fields[_PARENT_FIELD]), int(fields[_START_FIELD])
     except (OSError, ValueError, IndexError):
         return 0, 0
@@ -165,17 +185,17 @@ def _identity(pid: int) -> str:
     return f"{os.uname().nodename} {pid} {_status_of(pid)[1]}"
 
 
-def _launch_of(pid: int) -> tuple[str, float]:
-    """The age errs on the young side, so that a run that ended just before is never mixed in."""
+def _seconds_since_start(pid: int) -> float:
+    """It errs on the young side, so that a run that ended just before is never mixed in."""
     ticks = _status_of(pid)[1]
     start = (ticks + _TICKS_OF_DOUBT) / os.sysconf("SC_CLK_TCK")
-    return _identity(pid), time.clock_gettime(time.CLOCK_BOOTTIME) - start if ticks else 0.0
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - start if ticks else 0.0
 
 
 def _torchrun_pid() -> int:
     """The nearest ancestor that was not itself started with torchrun's variables."""
     pid = os.getppid()
-    with contextlib.suppress(OSError):
-        while b"\0TORCHELASTIC_RUN_ID=" in b"\0" + Path(f"/proc/{pid}/environ").read_bytes():
+    with lean.suppress(OSError):
+        while b"\0TORCHELASTIC_RUN_ID=" in b"\0" + lean.read_bytes(f"/proc/{pid}/environ"):
             pid = _status_of(pid)[0]
     return pid

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 
@@ -26,6 +27,7 @@ _LAUNCHER_MODULES = (
     "deepspeed.launcher.runner",
     "deepspeed.launcher.launch",
 )
+_NO_SCRIPT_FLAGS = ("-m", "--module", "--no-python", "--no_python")
 
 
 class Rank:
@@ -72,20 +74,37 @@ def rendezvous() -> str:
 
 def is_launcher() -> bool:
     """Whether this interpreter runs a program whose only work is to start ranks."""
+    module, script, arguments = _program()
+    name = os.path.basename(script)
+    is_installed = os.path.basename(os.path.dirname(script)) == "bin"
+    is_launching = name != "accelerate" or arguments[:1] == ["launch"]
+    return module in _LAUNCHER_MODULES or (
+        name in _LAUNCHER_PROGRAMS and is_installed and is_launching
+    )
+
+
+def runs_distprof() -> bool:
+    """Whether this interpreter is a distprof command, or a launcher of one for each rank."""
+    module, script, arguments = _program()
+    if is_launcher():
+        pairs = itertools.pairwise(arguments)
+        script = next((name for flag, name in pairs if flag in _NO_SCRIPT_FLAGS), "")
+    return "distprof" in (module, os.path.basename(script))
+
+
+def _program() -> tuple[str, str, list[str]]:
+    """The module or else the script that this interpreter runs, and its arguments."""
     arguments = iter(sys.orig_argv[1:])
     for argument in arguments:
         if not argument.startswith("-"):
-            name = os.path.basename(argument)
-            is_installed = os.path.basename(os.path.dirname(argument)) == "bin"
-            is_launching = name != "accelerate" or next(arguments, "") == "launch"
-            return name in _LAUNCHER_PROGRAMS and is_installed and is_launching
+            return "", argument, [*arguments]
         if argument.startswith(("-W", "-X")):
             if len(argument) == 2:
                 next(arguments, None)
         elif not argument.startswith("--"):
             switches, is_module, module = argument.partition("m")
             if "c" in switches:
-                return False
+                break
             if is_module:
-                return (module or next(arguments, "")) in _LAUNCHER_MODULES
-    return False
+                return module or next(arguments, ""), "", [*arguments]
+    return "", "", []

@@ -1,4 +1,4 @@
-"""Joins a recording that another process began. distprof.pth calls this as Python starts."""
+"""Joins the recording that the environment names, or arms the job. distprof.pth calls this."""
 
 from __future__ import annotations
 
@@ -22,8 +22,13 @@ def join_from_environment() -> None:
         outermost = outermost.f_back
     # Otherwise the program itself is running site.main(), and its frames must stay visible.
     is_starting = outermost.f_code.co_filename == "<frozen importlib._bootstrap>"
-    if VARIABLE in os.environ:
-        join(os.environ[VARIABLE], "startup" if is_starting else "api")
+    origin = "startup" if is_starting else "api"
+    if ticket_text := os.environ.get(VARIABLE):
+        join(ticket_text, origin)
+    else:
+        from distprof.capture import arming
+
+        arming.arm(origin)
 
 
 def join(ticket_text: str, origin: str = "fork") -> None:

@@ -1,5 +1,7 @@
 """The options as flags."""
 
+from __future__ import annotations
+
 import argparse
 from collections.abc import Iterable
 from typing import Any

@@ -5,13 +5,13 @@ import signal
 from pathlib import Path
 
 from distprof import messages
-from distprof.capture import children, deaths, folder, helpers, job, joining, mirror
-from distprof.capture.recording import Recording
+from distprof.capture import children, deaths, helpers, job, joining, mirror
 from distprof.cli import supervisor
 from distprof.cli.flags import Parser
 from distprof.errors import InputError, reason
 from distprof.export import destination
-from distprof.options import BY_NAME, Options
+from distprof.options import BY_NAME, Options, spent_variables
+from distprof.wrap_up import wrap_up
 
 _USAGE = "distprof run [options] -- COMMAND ..."
 _DESCRIPTION = "Run any command, and trace every Python process that it starts."
@@ -33,7 +33,7 @@ def trace_command(command: list[str], options: Options) -> int:
     """Run the command, write its trace however it ends, and end the same way."""
     destination.check_writable(Path(options.output_file))
     recording = joining.enter(options, job.of_command(command))
-    variables = children.environment_for(recording.ticket.encode())
+    variables = children.environment_for(recording.ticket.encode()) | spent_variables()
     watch = helpers.HangWatch(recording.path, recording.output, options)
     try:
         pid, status = supervisor.supervise(command, variables)
@@ -48,30 +48,5 @@ def trace_command(command: list[str], options: Options) -> int:
     if status < 0 and not options.quiet:
         name = signal.Signals(-status).name if -status in signal.Signals else f"signal {-status}"
         messages.say(f"the program was killed by {name}")
-    _export(recording, options, status)
+    wrap_up(recording, options, status, writes_trace=recording.ends_in_trace)
     return supervisor.end_like(status)
-
-
-def _export(recording: Recording, options: Options, status: int) -> None:
-    """A failure here is reported, but the exit status stays the program's."""
-    remedy = f"The recording is kept: run `distprof export {recording.path} -o FILE`."
-    try:
-        from distprof import ending
-
-        recording.ticket.require_reachable()
-        with folder.reading(recording.path, recording.id) as path:
-            if recording.seat:
-                may_have_failed = ending.write_if_last(path, recording.seat, options, status != 0)
-            else:
-                ending.write(path, recording.output, options)
-                may_have_failed = status != 0
-            if may_have_failed:
-                # A lone script's own traceback says all that there is to say.
-                has_traceback = status >= 0 or status == -signal.SIGINT
-                ending.print_verdict(path, options, only_for_ranks=has_traceback)
-    except InputError as error:
-        messages.say(f"error: no trace was written. {error}")
-    except Exception as error:
-        messages.say(f"error: {error} {remedy}")
-    except KeyboardInterrupt:
-        messages.say(f"the export was interrupted. {remedy}")

@@ -1,0 +1,64 @@
+"""What DISTPROF_MODE=standby adds to `python -c pass`, from its start to its exit."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+_ARMED = {"DISTPROF_MODE": "standby"}
+# The first run writes the .pyc files. From the third, each deletes an old recording.
+_WARM_UP_ROUNDS = 3
+
+
+def _environment(variables):
+    unwanted = ("DISTPROF_", "PYTHONDONTWRITEBYTECODE")
+    return {k: v for k, v in os.environ.items() if not k.startswith(unwanted)} | variables
+
+
+def _rank(number):
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500", "WORLD_SIZE": "100000"}
+    return place | {"RANK": str(number)}
+
+
+def _milliseconds(folder, variables):
+    environment = _environment(variables)
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "pass"], cwd=folder, env=environment, check=True)
+    return (time.perf_counter() - start) * 1e3
+
+
+def _row(name, folder, rounds, variables_of_round):
+    pairs = []
+    for number in range(_WARM_UP_ROUNDS + rounds):
+        variables = variables_of_round(number)
+        pairs.append([_milliseconds(folder, variables | extra) for extra in ({}, _ARMED)])
+    if [path.name for path in folder.glob("*.distprof")] != ["trace.distprof"]:
+        raise SystemExit(f"{name}: expected one recording. Reinstall distprof, for its .pth file.")
+    pairs = pairs[_WARM_UP_ROUNDS:]
+    added = sorted(armed - plain for plain, armed in pairs)
+    return {
+        "process": name,
+        "plain, ms": f"{statistics.median(plain for plain, _ in pairs):.1f}",
+        "added, ms": f"{statistics.median(added):.1f}",
+        "quartiles": f"{added[rounds // 4]:.1f}-{added[rounds * 3 // 4]:.1f}",
+    }
+
+
+def rows(path, rounds):
+    folder = path / "start-up"
+    folder.mkdir()
+    table = [
+        _row("a lone script", folder, rounds, lambda _: {}),
+        _row("the first rank", folder, rounds, lambda _: _rank(0)),
+    ]
+    with subprocess.Popen(
+        [sys.executable, "-c", "import sys; print(flush=True); sys.stdin.read()"],
+        cwd=folder,
+        env=_environment(_rank(0) | _ARMED),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as first_rank:
+        first_rank.stdout.readline()
+        table.append(_row("a later rank", folder, rounds, lambda number: _rank(number + 1)))
+    return table
