@@ -119,7 +119,7 @@ def test_trace_is_written_when_the_last_rank_is_killed(workspace):
     first, last = start_ranks(workspace, FULL)
     release(first)
     last.kill()
-    assert "rank 1" in last.communicate()[1]
+    assert "Rank 1 was killed by SIGKILL" in last.communicate()[1]
     assert workspace.trace().counts["work"] == 2
     assert names(workspace) == ["trace.distprof", "trace.json"]
 
