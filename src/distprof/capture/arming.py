@@ -8,7 +8,6 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-import time
 
 from distprof import messages
 from distprof.capture import helpers, job, joining, lean, rank, session
@@ -75,15 +74,19 @@ def _finish(recording: Recording, options: Options, watch: helpers.HangWatch, ow
     try:
         session.end()
         watch.stop()
-        recording.leave(time.monotonic_ns())
         if recording.ends_in_trace:
-            recording.ticket.require_reachable()
-            place = recording.folder, recording.output_file, recording.id, recording.ticket.seat_id
-            status = int(hasattr(sys, "last_exc"))  # Python keeps the real one to itself.
-            helpers.wrap_up(options, *place, status)
+            _write_trace(recording, options)
     except Exception as error:
         messages.warn(f"no trace was written. {error} {recording.export_advice}")
     except KeyboardInterrupt:
         return  # The helper has had it too, and says what to do.
+
+
+def _write_trace(recording: Recording, options: Options) -> None:
+    place = recording.folder, recording.output_file, recording.id, recording.ticket.seat_id
+    status = int(hasattr(sys, "last_exc"))  # Python keeps the real one to itself.
+    try:
+        recording.ticket.require_reachable()
+        helpers.wrap_up(options, *place, status)
     finally:
         recording.settle()
