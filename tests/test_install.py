@@ -43,11 +43,14 @@ def pip(workspace, python, *arguments):
     workspace.run(sys.executable, "-m", "pip", "--python", python, *arguments)
 
 
-def test_wheel_traces_children_and_uninstalls_its_hook(workspace, wheel):
+def test_wheel_traces_children_arms_and_uninstalls_its_hook(workspace, wheel):
     python = make_python(workspace)
     pip(workspace, python, "install", "--no-index", "--no-deps", wheel)
     workspace.run("venv/bin/distprof", workspace.write("program.py", PARENT_AND_CHILD))
     assert workspace.trace().counts["work"] == 2
+    source = "import os; print(os.path.isdir('armed.distprof'), os.environ['PYTHONPATH'])"
+    env = {"DISTPROF_MODE": "standby", "DISTPROF_OUTPUT_FILE": "armed.json", "PYTHONPATH": "mine"}
+    assert workspace.run(python, "-c", source, env=env).stdout == "True mine\n"
     pip(workspace, python, "uninstall", "--yes", "distprof")
     assert not list((workspace / "venv").rglob("*distprof*"))
 

@@ -72,7 +72,9 @@ def test_what_is_not_a_recording_is_never_deleted(workspace, precious):
     assert (workspace / precious).read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["notes.txt", "my.notes", "open-questions.md"])
+@pytest.mark.parametrize(
+    "name", ["notes.txt", "my.notes", "open-questions.md", "run-1-0123abcd.json"]
+)
 def test_users_file_inside_a_recording_is_never_deleted(workspace, name):
     workspace.traced("pass")
     workspace.write(f"trace.distprof/{name}", "mine")
