@@ -63,6 +63,8 @@ def capture(recording: Path, wish: Wish) -> Outcome:
             outcome = _await(recording, request, wish, may_retry=attempt < _MOST_TRIES)
             if not outcome.late:
                 break
+            if not wish.is_quiet:
+                messages.say(f"that came too late for {phrases.names(outcome.late)}")
             subjects = _look(recording, wish)
     return outcome
 

@@ -133,6 +133,8 @@ class Tracer:
     def _join_outer(self, outer: session.Session) -> Recording:
         if not (outer.ticket.c_calls or self._options.ignore_c_function):
             messages.warn("the outer trace ignores C functions, so this one has none.")
+        if outer.ticket.plan.is_everything and not Plan.of(self._options).is_everything:
+            messages.warn("the outer trace records everything, so this one does too.")
         path, output = Path(outer.ticket.folder), Path(self._options.output_file)
         recording = Recording(path, output, outer.ticket.recording_id, self._options)
         if member := job.of_this_process():

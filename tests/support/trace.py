@@ -58,6 +58,7 @@ class Trace:
         self.summary = document["distprof"]
         self.losses = self.summary["losses"]
         self.slices = [_slice_of(event) for event in self.with_phase("X")]
+        self._metadata_events = self.with_phase("M")
         self.counts = Counter(each.function for each in self.slices)
         self._link_parents()
 
@@ -81,6 +82,11 @@ class Trace:
     def collectives(self, rank, name=None):
         return [each for each in self.of_rank(rank, "collective") if name in (None, each.name)]
 
+    def steps(self, rank=None):
+        """Their numbers, in order."""
+        own = self.slices if rank is None else self.of_rank(rank)
+        return [each.args["step"] for each in own if each.category == "step"]
+
     def process_names(self):
         """In the order in which a viewer shows them."""
         events = (each for each in self.with_phase("M") if each["name"] == "process_sort_index")
@@ -102,7 +108,7 @@ class Trace:
         return report
 
     def _metadata(self, topic):
-        events = (event for event in self.with_phase("M") if event["name"] == topic)
+        events = (event for event in self._metadata_events if event["name"] == topic)
         return {(event["pid"], event["tid"]): event["args"]["name"] for event in events}
 
     def _link_parents(self):

@@ -10,6 +10,7 @@ from distprof.analysis.blocking import Mismatch
 from distprof.analysis.explanations import Kind, Verdict, crashed, endings, explained, mismatched
 from distprof.analysis.hangs import Knot
 from distprof.analysis.phrases import agreeing, alike, few, names
+from distprof.timeline.levels import FULL
 
 _NOTABLE_SECONDS = 1.0
 
@@ -108,4 +109,11 @@ def _not_waiting(ranks: list[Activity], hang_seconds: float) -> Verdict:
     for group, text in alike(stuck or still, lambda each: phrases.doing(each, is_past=False)):
         spent = phrases.seconds(min(each.seconds_since(each.thread.since_ns) for each in group))
         sentences.append(f"for {spent}, {names(group)} {agreeing(text, len(group))}.")
-    return Verdict("hung" if stuck else "running", few(sentences), [each.rank for each in stuck])
+    verdict = Verdict("hung" if stuck else "running", few(sentences), [each.rank for each in stuck])
+    if any(each.process.levels.now != FULL and each.life == "alive" for each in stuck):
+        verdict.is_certain = False
+        verdict.sentences.append(
+            "this rests on samples, in which a loop around one long call looks the same. "
+            "`distprof capture --seconds 5` shows every call."
+        )
+    return verdict

@@ -58,6 +58,10 @@ class Plan:
     def has_window(self) -> bool:
         return self.waits_for_program or bool(self.start_unix_ns or self.duration_ns)
 
+    @property
+    def is_everything(self) -> bool:
+        return self.level == FULL and not self.has_window
+
     def describe(self) -> str:
         """What its window waits for."""
         if self.follows_cuda_profiler:

@@ -69,7 +69,7 @@ class Recording:
     @property
     def ends_in_trace(self) -> bool:
         """Plain standby has no calls to show, except those of captures, which write their own."""
-        return self.ticket.plan.level != STANDBY or self.ticket.plan.has_window
+        return self.ticket.plan.level != STANDBY
 
     @property
     def export_advice(self) -> str:

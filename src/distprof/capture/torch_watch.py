@@ -14,7 +14,7 @@ from distprof.capture.call_after import call_after
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import CodeType
+    from types import CodeType, FrameType
     from typing import Any
 
 _EVENTS = sys.monitoring.events
@@ -28,12 +28,19 @@ class TorchWatch:
 
     def __init__(self, on_optimizer: Callable[[object], None]) -> None:
         self._on_optimizer = on_optimizer
-        self._variables = _stepping_functions()  # By the id of the code.
-        self._ranges: dict[CodeType, bool] = {}
         self._tool = tool_ids.watcher.acquire()
+        self._watched: list[CodeType] = []
+        self._stepping: set[int] = set()  # Ids, since hashing a code object is slow.
+        self._ranges: dict[CodeType, bool] = {}
+        self._compiled_optimizer: object = None
+        # torch wraps every step() in the first, which calls the second near its end.
+        self._wrapper = _code_of("torch.optim", lambda m: m.Optimizer.profile_hook_step(len))
+        self._marker = _code_of("torch.optim", lambda m: m.Optimizer._optimizer_step_code)
+        self._scaler = _code_of("torch.amp.grad_scaler", lambda m: m.GradScaler.step)
         sys.monitoring.register_callback(self._tool, _EVENTS.PY_RETURN, self._on_return)
-        for code, _ in self._variables.values():
-            sys.monitoring.set_local_events(self._tool, code, _EVENTS.PY_RETURN)
+        for code in filter(None, (self._wrapper, self._marker, self._scaler)):
+            self._watch(code, _EVENTS.PY_RETURN)
+        self._stepping.update(id(code) for code in (self._wrapper, self._scaler) if code)
 
     def follow_cuda_profiler(self, on_range: Callable[[bool], None]) -> None:
         global _on_range, _is_runtime_wrapped
@@ -48,12 +55,12 @@ class TorchWatch:
         for name in ("start", "stop"):
             if code := _code_of("torch.cuda.profiler", lambda m, name=name: getattr(m, name)):
                 self._ranges[code] = name == "start"
-                sys.monitoring.set_local_events(self._tool, code, _EVENTS.PY_START)
+                self._watch(code, _EVENTS.PY_START)
 
     def remove(self) -> None:
         global _on_range
         _on_range = None
-        for code in [*self._ranges, *(code for code, _ in self._variables.values())]:
+        for code in self._watched:
             sys.monitoring.set_local_events(self._tool, code, 0)
         for event in (_EVENTS.PY_START, _EVENTS.PY_RETURN):
             sys.monitoring.register_callback(self._tool, event, None)
@@ -63,29 +70,45 @@ class TorchWatch:
         if code in self._ranges:
             _report_range(self._ranges[code])
 
+    def _watch(self, code: CodeType, event: int) -> None:
+        self._watched.append(code)
+        sys.monitoring.set_local_events(self._tool, code, event)
+
     def _on_return(self, code: CodeType, offset: int, result: object) -> None:
         frame = caller = sys._getframe(1)
+        if code is self._marker:
+            self._find_compiled_wrapper(frame)
+            return
+        optimizer, self._compiled_optimizer = self._compiled_optimizer, None
         # Only the outermost counts: a subclass, a wrapper or a scaler calls another step.
         while outer := caller.f_back:
             caller = outer
-            if id(caller.f_code) in self._variables:
+            if id(caller.f_code) in self._stepping:
                 return
-        if id(code) in self._variables:
-            self._on_optimizer(frame.f_locals.get(self._variables[id(code)][1]))
+        if code is self._wrapper or code is self._scaler:
+            optimizer = frame.f_locals.get("self" if code is self._wrapper else "optimizer")
+        if optimizer is not None:
+            self._on_optimizer(optimizer)
+
+    def _find_compiled_wrapper(self, marker: FrameType) -> None:
+        """torch.compile runs a copy of the wrapper under the same name, and the marker as it is."""
+        wrapper, frame = self._wrapper, marker.f_back
+        while wrapper and frame and frame.f_code.co_filename == wrapper.co_filename:
+            code = frame.f_code
+            if code is wrapper:
+                return
+            if code.co_name == wrapper.co_name:
+                self._compiled_optimizer = marker.f_locals.get("self")
+                if id(code) not in self._stepping:
+                    self._stepping.add(id(code))
+                    self._watch(code, _EVENTS.PY_RETURN)
+                return
+            frame = frame.f_back
 
 
 def _report_range(is_inside: bool) -> None:
     if _on_range:
         _on_range(is_inside)
-
-
-def _stepping_functions() -> dict[int, tuple[CodeType, str]]:
-    """Each with the variable that holds its optimizer. torch wraps every step() in the first."""
-    found = (
-        (_code_of("torch.optim.optimizer", lambda m: m.Optimizer.profile_hook_step(len)), "self"),
-        (_code_of("torch.amp.grad_scaler", lambda m: m.GradScaler.step), "optimizer"),
-    )
-    return {id(code): (code, variable) for code, variable in found if code}
 
 
 def _code_of(module: str, find: Callable[..., Any]) -> CodeType | None:

@@ -6,12 +6,12 @@ from distprof import capturing, option_values
 from distprof.analysis import phrases
 from distprof.analysis.status import HANG_SECONDS, status_of
 from distprof.capture.plan import Plan
-from distprof.cli.flags import Parser
+from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError
 from distprof.export import destination
 from distprof.export.summary import print_summary
 from distprof.export.writer import write_trace
-from distprof.options import BY_NAME, Option, Options
+from distprof.options import BY_NAME, Options
 from distprof.timeline import cuts
 from distprof.timeline.inputs import find_inputs
 from distprof.timeline.model import Timeline
@@ -22,9 +22,6 @@ Have a running job record in full for a while, on all ranks, and write the trace
 The job then goes back to its mode. A rank that has made no step for {HANG_SECONDS:g} s, or
 for --hang-timeout, is named and not waited for."""
 _OWN_OPTIONS = ("output_file", "log_torch", "torch_device_only", "hang_timeout", "quiet")
-
-_STEPS = Option(0, option_values.some_count, "this many steps, the same on every rank", metavar="N")
-_SECONDS = Option(0, option_values.some_seconds, "for this long", metavar="TIME")
 
 
 def main(arguments: list[str]) -> int:
@@ -39,13 +36,21 @@ def main(arguments: list[str]) -> int:
         help="the job's .distprof folder (default: trace.distprof)",
     )
     length = parser.add_mutually_exclusive_group(required=True)
-    length.add_argument("--steps", dest="count", metavar=_STEPS.metavar, help=_STEPS.help)
-    length.add_argument("--seconds", metavar=_SECONDS.metavar, help=_SECONDS.help)
+    length.add_argument(
+        "--steps",
+        dest="count",
+        type=checked(option_values.some_count),
+        metavar="N",
+        help="this many steps, the same on every rank",
+    )
+    length.add_argument(
+        "--seconds", type=checked(option_values.some_seconds), metavar="TIME", help="for this long"
+    )
     given, parsed = parser.parse(arguments)
     options = Options(given)
     wish = capturing.Wish(
-        0 if parsed.count is None else _STEPS.checked(parsed.count, "--steps"),
-        0 if parsed.seconds is None else _SECONDS.checked(parsed.seconds, "--seconds"),
+        parsed.count or 0,
+        parsed.seconds or 0,
         Plan.of(options).torch,
         options.hang_timeout or HANG_SECONDS,
         options.quiet,
@@ -70,12 +75,18 @@ def _about_failures(outcome: capturing.Outcome, wish: capturing.Wish, recording:
         return []
     lines = [f"{phrases.names(outcome.failed)} did not complete the capture."]
     status = status_of([recording], wish.hang_seconds)
-    if status.verdict.kind in ("hung", "crashed"):
-        return lines + status.verdict.lines
-    alike = phrases.alike(outcome.failed, lambda each: phrases.doing(each, is_past=False))
-    lines += phrases.few([f"{phrases.names(g)} {phrases.agreeing(t, len(g))}." for g, t in alike])
+    if status.waiters:  # They wait for one another, and the verdict says who began it.
+        lines += status.verdict.lines
+    else:
+        alike = phrases.alike(outcome.failed, lambda each: phrases.doing(each, is_past=False))
+        lines += phrases.few(
+            [
+                f"{phrases.names(group)} {phrases.agreeing(text, len(group))}."
+                for group, text in alike
+            ]
+        )
     alive = [each for each in outcome.failed if each.life == "alive"]
-    if wish.steps and alive:
+    if wish.steps and alive and not (status.waiters or outcome.served):
         hint = "" if any(e.process.steps_done for e in alive) else "call distprof.step(), "
         lines.append(f"no step ended in time. Use --seconds, {hint}or raise --hang-timeout.")
     return lines

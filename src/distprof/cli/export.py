@@ -1,16 +1,14 @@
 """distprof export INPUT... -o FILE"""
 
-import argparse
 from pathlib import Path
-from typing import Any
 
 from distprof import messages, option_values
 from distprof.capture import mirror
-from distprof.cli.flags import Parser
+from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError
 from distprof.export.summary import print_summary
 from distprof.export.writer import write_trace
-from distprof.options import BY_NAME, Given, Option, Options
+from distprof.options import BY_NAME, Given, Options
 from distprof.timeline import cuts
 from distprof.timeline.model import Timeline
 
@@ -18,19 +16,6 @@ _USAGE = "distprof export INPUT... [-o FILE] [--ranks 0,2-3] [--steps A:B] [--la
 _DESCRIPTION = """\
 Write a trace from recordings, whether their jobs finished, died or still run.
 The filters default to those that the run was made with."""
-
-
-class _Cuts:
-    """Flags only: a variable that chose a run's steps must not cut every later export."""
-
-    ranks = Option("", option_values.ranks, "keep these ranks and their workers", metavar="0,2-3")
-    steps = Option(
-        "", option_values.step_range, "keep these steps: 10:13 is 10, 11 and 12", metavar="A:B"
-    )
-    last = Option("", option_values.some_seconds, "keep this much of the end", metavar="TIME")
-
-
-_CUTS: list[Option[Any]] = [vars(_Cuts)[name] for name in ("ranks", "steps", "last")]
 
 
 def main(arguments: list[str]) -> int:
@@ -46,10 +31,20 @@ def main(arguments: list[str]) -> int:
         type=Path,
         help="a recording (a .distprof folder), a trace from torch.profiler, or a folder of them",
     )
-    for option in _CUTS:
-        parser.add_argument(option.flag, dest=option.flag, metavar=option.metavar, help=option.help)
+    for flag, parse, metavar, kept in (
+        ("ranks", option_values.ranks, "0,2-3", "these ranks and their workers"),
+        ("steps", option_values.step_range, "A:B", "these steps: 10:13 is 10, 11 and 12"),
+        ("last", option_values.some_seconds, "TIME", "this much of the end"),
+    ):
+        parser.add_argument(
+            f"--{flag}",
+            dest=f"kept_{flag}",
+            type=checked(parse),
+            metavar=metavar,
+            help=f"keep {kept}",
+        )
     given, parsed = parser.parse(arguments)
-    ranks, steps, last = (_value_of(option, parsed) for option in _CUTS)
+    ranks, steps, last = parsed.kept_ranks, parsed.kept_steps, parsed.kept_last
     output = Path(Options(given).output_file)
     if any(output.exists() and path.exists() and output.samefile(path) for path in parsed.inputs):
         parser.error(f"{output} is an input and would be replaced; choose another with -o")
@@ -68,11 +63,6 @@ def main(arguments: list[str]) -> int:
     for recording in timeline.recordings:
         mirror.rescue(str(recording), options.stop_timeout)
     return 0
-
-
-def _value_of(option: Option[Any], parsed: argparse.Namespace) -> Any:
-    text = getattr(parsed, option.flag)
-    return None if text is None else option.checked(text, option.flag)
 
 
 def _filters_given(given: Given) -> str:

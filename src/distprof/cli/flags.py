@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from distprof import option_values
@@ -53,6 +53,18 @@ class Parser(argparse.ArgumentParser):
         parsed = self.parse_intermixed_args([_with_dashes(argument) for argument in arguments])
         values = {name: value for name, value in vars(parsed).items() if name in BY_NAME}
         return Given(values, as_flags=True), parsed
+
+
+def checked(parse: Callable[[object], object]) -> Callable[[str], object]:
+    """One of option_values, for a flag that is no option and so has no variable."""
+
+    def convert(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"it is {text!r}, but it must be {error}") from None
+
+    return convert
 
 
 def _with_dashes(argument: str) -> str:
