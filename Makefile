@@ -51,10 +51,10 @@ node: .venv/.made
 
 .venv/.torch: | .venv/.made
 	@echo "Downloading torch from PyPI: about 3 GB with its CUDA libraries, and 6 GB on disk."
-	$(PIP) 'torch>=2.4,<2.15' numpy
+	$(PIP) --no-compile 'torch>=2.4,<2.15' numpy
 	@touch $@
 
 .venv/.test .venv/.lint: .venv/.%: pyproject.toml | .venv/.made
 	@echo "Downloading the $* tools from PyPI: under 300 MB."
-	$(PIP) --group $*
+	$(PIP) --no-compile --group $*
 	@touch $@

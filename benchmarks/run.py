@@ -7,12 +7,14 @@ from pathlib import Path
 
 import collectives
 import end_to_end
+import modes
 import per_call
 import start_up
 import status
 
 _BENCHMARKS = {
     "per-call": (per_call, 41),
+    "modes": (modes, 41),
     "end-to-end": (end_to_end, 5),
     "collectives": (collectives, 41),
     "status": (status, 5),
@@ -38,7 +40,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=".") as folder:
         for name, (module, rounds) in _BENCHMARKS.items():
             if arguments.only in (None, name):
-                print(f"\n{module.__doc__}\n")
+                print(f"\n{module.__doc__.partition('\n')[0]}\n")
                 print_table(module.rows(Path(folder).absolute(), arguments.rounds or rounds))
 
 

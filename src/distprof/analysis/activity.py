@@ -24,6 +24,7 @@ _WAITING_PARTS_OF_TORCH = (
     *("torch._C._error_if_any_worker_fails", "torch/_utils.py", "torch/_jit_internal.py"),
 )
 _LOADER_FILE = "torch/utils/data/dataloader.py"
+_JOINS = ("Thread.join", "_shutdown")
 _QUERY = re.compile(r"(^|\.)_*(item|size|dim|numel|len__|tolist|(get|is|has)_\w+)$")
 _BLOCKING_PARTS_OF_TORCH = (
     *("torch/distributed/", "torch._C._distributed", "torch.distributed."),
@@ -54,6 +55,13 @@ class Thread:
         return any(
             function.short_file == _LOADER_FILE and function.qualified_name.endswith("_get_data")
             for function in self.stack
+        )
+
+    @property
+    def is_joining(self) -> bool:
+        """Then another thread is doing the work."""
+        return any(
+            f.short_file == "threading.py" and f.qualified_name in _JOINS for f in self.stack
         )
 
     def is_blocked_by(self, wait: Wait) -> bool:
@@ -172,6 +180,7 @@ def _activity_of(process: Process, now_ns: int | None, status: int | None) -> Ac
         zip(tids, threads, strict=True),
         key=lambda pair: (
             pair[0] != process.collective_thread or not pair[1].own_function,
+            pair[1].is_joining or not (pair[1].own_function or pair[0] == process.pid),
             pair[0] != process.pid,
         ),
     )
