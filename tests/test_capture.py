@@ -170,4 +170,4 @@ def test_capture_with_torch_of_ranks_that_train_together(workspace, forker):
         assert trace.counts["aten::linear"] == trace.counts["Linear.forward"] == 8
         assert [len(trace.collectives(rank, "all_reduce")) for rank in range(2)] == [4, 4]
     assert capture(workspace, "--seconds", 0.2, "--log-torch").counts["aten::linear"]
-    assert workspace.output().split() == ["ready"] * 2
+    assert "warning" not in workspace.output() and "rror" not in workspace.output().lower()

@@ -129,7 +129,11 @@ def test_optimizers_end_steps_with_no_change_to_the_program(workspace):
             w.grad = torch.ones(2)
             state[0]()
 
-        for loop in plain, several, subclass, after_failures, scaled, marked, compiled:
+        def replaced(w, state):
+            state[2] = state.get(2, 0) + 1
+            state.setdefault(state[2] > 3, SGD([w], lr=0.1)).step()
+
+        for loop in replaced, plain, several, subclass, after_failures, scaled, marked, compiled:
             w, state = weight(), {}
             with distprof.Tracer(f"{loop.__name__}.json", min_duration="1s"):
                 for _ in range(4):
@@ -140,4 +144,4 @@ def test_optimizers_end_steps_with_no_change_to_the_program(workspace):
     found = {
         path.stem: workspace.trace(path.name).steps() for path in workspace.path.glob("*.json")
     }
-    assert found == {name: [0, 1, 2, 3] for name in found} and len(found) == 7
+    assert found == {name: [0, 1, 2, 3] for name in found} and len(found) == 8

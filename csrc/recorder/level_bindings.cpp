@@ -3,12 +3,12 @@
 #include "recorder/courier.h"
 #include "recorder/lifecycle.h"
 #include "recorder/light_callbacks.h"
+#include "recorder/optimizer_steps.h"
 
 namespace py = pybind11;
 
 namespace distprof {
 
-// Each of these does nothing if no stream is open.
 void bind_levels(py::module_& module) {
     module.def(
         "set_level",
@@ -20,6 +20,14 @@ void bind_levels(py::module_& module) {
     module.def("begin_step", [](uint64_t number, uint64_t ticks) {
         if (const auto open = lifecycle::current()) open->steps.begin_step(number, ticks);
     });
+    module.def("configure_optimizers", [](const py::object& wrapper, const py::object& scaler,
+                                          const py::object& marker, const py::function& otherwise) {
+        optimizer_steps::configure(wrapper.ptr(), scaler.ptr(), marker.ptr(), otherwise.ptr());
+    });
+    module.def("take_over_steps", [](const py::weakref& optimizer, uint64_t steps_done) {
+        optimizer_steps::take_over(optimizer.ptr(), steps_done);
+    });
+    module.def("hand_back_steps", optimizer_steps::hand_back);
     module.def("tell_children", [](uint32_t word) {
         if (const auto open = lifecycle::current()) {
             format::publish(open->stream->ring.header().word_for_children, word);

@@ -9,6 +9,7 @@
 #include "recorder/clock.h"
 #include "recorder/courier.h"
 #include "recorder/fork_warning.h"
+#include "recorder/optimizer_steps.h"
 #include "recorder/python_object.h"
 #include "recorder/threads.h"
 
@@ -57,6 +58,7 @@ void forget_in_child() {
     state = new State;
     threads::forget_after_fork();
     courier::forget_after_fork();
+    optimizer_steps::forget_after_fork();
     unlock_names_after_fork();
 }
 

@@ -4,6 +4,7 @@
 
 #include "recorder/clock.h"
 #include "recorder/light_callbacks.h"
+#include "recorder/optimizer_steps.h"
 #include "recorder/python_object.h"
 #include "recorder/threads.h"
 
@@ -154,6 +155,7 @@ PyObject* make_callbacks() {
         {"CALL", on_call},
         {"C_RETURN", on_c_exit},
         {"C_RAISE", on_c_exit},
+        {"optimizer PY_RETURN", optimizer_steps::on_return},
         {"gc", on_collection},
     };
     PyTypeObject* type = make_callback_type();

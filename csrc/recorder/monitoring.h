@@ -5,8 +5,8 @@
 
 namespace distprof {
 
-// A new dict of callbacks, keyed by the name of a sys.monitoring event, or "gc". Light mode's
-// have "light " first.
+// A new dict of callbacks, keyed by the name of a sys.monitoring event, or "gc". Some have
+// a word before that, as "light PY_START" does.
 // Null, with an exception set, on failure.
 PyObject* make_callbacks();
 

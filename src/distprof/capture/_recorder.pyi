@@ -2,7 +2,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-# By the name of a sys.monitoring event, also with "light " before it, and "gc" for gc.callbacks.
+# By the name of a sys.monitoring event, some with a word before it, and "gc" for gc.callbacks.
 CALLBACKS: dict[str, Callable[..., None]]
 FORMAT_VERSION: int
 CLOCK_ANCHOR_NAME: str
@@ -30,6 +30,12 @@ def configure_light(disable: object, on_disabled: Callable[[CodeType], None], /)
 def begin_step(number: int, ticks: int, /) -> None:
     """It replaces what was said earlier of this step and of later ones."""
 
+# See csrc/recorder/optimizer_steps.h for these three.
+def configure_optimizers(
+    wrapper: object, scaler: object, marker: object, otherwise: Callable[..., None], /
+) -> None: ...
+def take_over_steps(optimizer_reference: object, steps_done: int, /) -> None: ...
+def hand_back_steps() -> int: ...
 def tell_children(word: int, /) -> None: ...
 def follow_parent(calls_path: bytes, /) -> None: ...
 def parents_word() -> int:

@@ -66,6 +66,7 @@ class Director:
         _recorder.start_courier(self._guarded(self._on_news, waits=False))
 
     def add(self, plan: Plan) -> Demand:
+        self._catch_up()
         demand = Demand(plan, self._steps.done)
         self._demands.append(demand)
         if plan.has_window:
@@ -77,6 +78,7 @@ class Director:
     def remove(self, demand: Demand) -> None:
         """For one of several. The last goes with end()."""
         if demand in self._demands:
+            self._catch_up()
             self._demands.remove(demand)
             self._close(demand, 0)
             self._update_now()
@@ -94,6 +96,7 @@ class Director:
     def stop(self) -> None:
         """Before the recorder stops."""
         self._is_running = False
+        self._catch_up()
         marks.records = marks.end_step = None
         _recorder.tell_children(0)
         if self._level > STANDBY:
@@ -118,13 +121,20 @@ class Director:
                 return
             try:
                 if self._is_running:
+                    self._catch_up()
                     action(*arguments, **keywords)
+                    if not (self._has_windows or self._torch.running):
+                        self._steps.hand_over()
             except Exception as error:
                 self._report(error)
             finally:
                 self._lock.release()
 
         return run
+
+    def _catch_up(self) -> None:
+        if self._steps.take_back():
+            self._step_ns = time.monotonic_ns()
 
     def _report(self, error: Exception) -> None:
         if deaths.is_from_signal_handler(error):

@@ -28,6 +28,18 @@ class StepCounter:
         self._stepped_ticks = 0
         self._first_of_phase: _Optimizer | None = None  # Until its companions are known.
 
+    def hand_over(self) -> None:
+        """Until take_back(), a lone optimizer's steps are counted natively, and not reported."""
+        is_settled = not (self._is_manual or self._stepped or self._first_of_phase)
+        if is_settled and len(self._expected) == 1:
+            _recorder.take_over_steps(next(iter(self._expected.values())), self.done)
+
+    def take_back(self) -> bool:
+        """Returns whether any step has ended meanwhile."""
+        steps = _recorder.hand_back_steps()
+        self.done += steps
+        return bool(steps)
+
     def end_manually(self) -> None:
         """Optimizers that stepped before the first call were part of step 0."""
         self.done = self.done + 1 if self._is_manual else 1

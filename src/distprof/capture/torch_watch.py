@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-from distprof.capture import tool_ids
+from distprof.capture import _recorder, tool_ids
 from distprof.capture.call_after import call_after
 
 TYPE_CHECKING = False
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _EVENTS = sys.monitoring.events
 
-_on_range: Callable[[bool], None] | None = None
+_current: TorchWatch | None = None
 _is_runtime_wrapped = False
 
 
@@ -27,7 +27,9 @@ class TorchWatch:
     """Made once torch is imported. Whatever this torch lacks goes unwatched."""
 
     def __init__(self, on_optimizer: Callable[[object], None]) -> None:
+        global _current
         self._on_optimizer = on_optimizer
+        self.on_range: Callable[[bool], None] | None = None
         self._tool = tool_ids.watcher.acquire()
         self._watched: list[CodeType] = []
         self._stepping: set[int] = set()  # Ids, since hashing a code object is slow.
@@ -37,14 +39,17 @@ class TorchWatch:
         self._wrapper = _code_of("torch.optim", lambda m: m.Optimizer.profile_hook_step(len))
         self._marker = _code_of("torch.optim", lambda m: m.Optimizer._optimizer_step_code)
         self._scaler = _code_of("torch.amp.grad_scaler", lambda m: m.GradScaler.step)
-        sys.monitoring.register_callback(self._tool, _EVENTS.PY_RETURN, self._on_return)
+        _current = self
+        _recorder.configure_optimizers(self._wrapper, self._scaler, self._marker, _on_return)
+        callback = _recorder.CALLBACKS["optimizer PY_RETURN"]
+        sys.monitoring.register_callback(self._tool, _EVENTS.PY_RETURN, callback)
         for code in filter(None, (self._wrapper, self._marker, self._scaler)):
             self._watch(code, _EVENTS.PY_RETURN)
         self._stepping.update(id(code) for code in (self._wrapper, self._scaler) if code)
 
     def follow_cuda_profiler(self, on_range: Callable[[bool], None]) -> None:
-        global _on_range, _is_runtime_wrapped
-        _on_range = on_range
+        global _is_runtime_wrapped
+        self.on_range = on_range
         runtime = getattr(sys.modules.get("torch._C"), "_cudart", None)
         if hasattr(runtime, "cudaProfilerStart") and not _is_runtime_wrapped:
             _is_runtime_wrapped = True
@@ -58,8 +63,8 @@ class TorchWatch:
                 self._watch(code, _EVENTS.PY_START)
 
     def remove(self) -> None:
-        global _on_range
-        _on_range = None
+        global _current
+        _current = None
         for code in self._watched:
             sys.monitoring.set_local_events(self._tool, code, 0)
         for event in (_EVENTS.PY_START, _EVENTS.PY_RETURN):
@@ -74,8 +79,8 @@ class TorchWatch:
         self._watched.append(code)
         sys.monitoring.set_local_events(self._tool, code, event)
 
-    def _on_return(self, code: CodeType, offset: int, result: object) -> None:
-        frame = caller = sys._getframe(1)
+    def note_return(self, frame: FrameType) -> None:
+        code, caller = frame.f_code, frame
         if code is self._marker:
             self._find_compiled_wrapper(frame)
             return
@@ -106,9 +111,14 @@ class TorchWatch:
             frame = frame.f_back
 
 
+def _on_return(*event: object) -> None:
+    if _current:
+        _current.note_return(sys._getframe(1))
+
+
 def _report_range(is_inside: bool) -> None:
-    if _on_range:
-        _on_range(is_inside)
+    if _current and _current.on_range:
+        _current.on_range(is_inside)
 
 
 def _code_of(module: str, find: Callable[..., Any]) -> CodeType | None:
