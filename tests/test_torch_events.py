@@ -247,7 +247,7 @@ def test_stop_is_safe_while_other_threads_run_operators(workspace):
         env={"MALLOC_MMAP_THRESHOLD_": "16384"},
     )
     # Some versions take the GIL inside an operator, which is then still open at the stop.
-    assert all("events end here" in line for line in result.stderr.splitlines())
+    assert all("events have a gap" in line for line in result.stderr.splitlines())
     workspace.trace().check_in_perfetto()
 
 
@@ -273,18 +273,19 @@ def test_stop_in_the_middle_of_an_operator_does_not_crash_the_next_window(worksp
         """
         import torch
         from distprof import Tracer
+        from distprof.capture import torch_events
         with Tracer(log_torch=True) as tracer:
             for _ in range(2000): torch.ones(1)
             doubled = torch.ones(1, requires_grad=True) * 2
             doubled.register_hook(lambda _: tracer.save("early.json") and None)
             doubled.backward()
+            torch_events.tend(False)
             torch.arange(1)
         """,
         env={"MALLOC_MMAP_THRESHOLD_": "16384"},
     )
-    can_restart = torch_version() >= (2, 14)
-    assert ("aten::arange" in trace.counts) == can_restart
-    assert ("torch_restarts_refused" in trace.losses) != can_restart
+    assert "aten::arange" in trace.counts
+    assert ("torch_restarts_refused" in trace.losses) == (torch_version() < (2, 14))
 
 
 def test_operators_too_short_to_measure_are_not_taken_for_open_ones(workspace):

@@ -14,6 +14,7 @@
 #include "recorder/monitoring.h"
 #include "recorder/process_controls.h"
 #include "recorder/threads.h"
+#include "recorder/torch_ranges.h"
 
 namespace py = pybind11;
 using namespace distprof;
@@ -88,6 +89,8 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     });
     module.def("die_with_parent", die_with_parent);
     module.def("skip_exit_handlers", skip_exit_handlers);
+    module.def("release_free_memory", release_free_memory);
+    bind_torch_ranges(module);
     module.def("call_when_idle", [](const std::vector<uint32_t>& thread_ids, double most_seconds,
                                     const py::function& function) {
         wait_until_idle(thread_ids, most_seconds);

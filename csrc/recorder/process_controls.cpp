@@ -1,5 +1,6 @@
 #include "recorder/process_controls.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -41,6 +42,12 @@ void skip_exit_handlers() {
         _exit(status);
     };
     on_exit(leave, nullptr);
+#endif
+}
+
+void release_free_memory() {
+#ifdef __GLIBC__
+    malloc_trim(0);
 #endif
 }
 

@@ -16,6 +16,9 @@ void die_with_parent();
 // At exit, leaves without running the C and C++ handlers that are registered so far.
 void skip_exit_handlers();
 
+// Gives the system the pages of malloc's that hold nothing.
+void release_free_memory();
+
 // Returns when none of the threads has run for a few milliseconds, or when the time is up.
 void wait_until_idle(const std::vector<uint32_t>& thread_ids, double most_seconds);
 

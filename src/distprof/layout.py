@@ -12,6 +12,7 @@ POINTER_SUFFIX = ".local"
 _STREAM_SUFFIXES = (CALLS_SUFFIX, NOTES_SUFFIX, COLLECTIVES_SUFFIX, POINTER_SUFFIX)
 WATCH_LOCK = "watch.lock"
 REQUEST = "capture-request"
+TORCH_WINDOW_KEY = "distprofWindow"  # The last key in each of torch's files.
 TRACE_ENDINGS = (".json.gz", ".json")
 
 

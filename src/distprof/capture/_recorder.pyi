@@ -79,6 +79,16 @@ def die_with_parent() -> None:
 def skip_exit_handlers() -> None:
     """Once Python has finalised, exit without the C and C++ handlers registered so far."""
 
+def release_free_memory() -> None: ...
+def add_range_counter() -> int:
+    """Count torch's operators and ranges. Returns torch's handle, or 0 if this torch is unknown."""
+
+def remove_range_callback(handle: int, /) -> None: ...
+def switch_range_callback(handle: int, is_on: bool, /) -> None: ...
+def ranges_begun() -> int: ...
+def open_ranges() -> tuple[int, int]:
+    """How many of the counted ranges have not ended: in all, and on this thread."""
+
 def call_when_idle[T](
     thread_ids: list[int], most_seconds: float, function: Callable[[], T], /
 ) -> T:

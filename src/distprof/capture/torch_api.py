@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from distprof.capture import _recorder
+from distprof.capture import _recorder, torch_callbacks
 
 torch: Any = sys.modules["torch"]
 _autograd = torch._C._autograd
@@ -41,7 +41,7 @@ def can_restart_safely() -> bool:
 
 
 def prepare_to_stop() -> None:
-    if not can_restart_safely():
+    if not can_restart_safely() and torch_callbacks.is_any_range_open():
         # Ended now, they cannot end in a later run, ours or the program's. A second end is ignored.
         for opened in _instances(torch.autograd.profiler.record_function):
             if getattr(opened, "record", None) is not None:
@@ -63,12 +63,26 @@ def is_another_profiler_active() -> bool:
     )
 
 
+def has_gpu() -> bool:
+    """It does not ask the driver, which would start it."""
+    is_built_for_one = bool(torch.version.cuda or torch.version.hip)
+    return is_built_for_one and any(map(os.path.exists, GPU_DEVICE_NODES))
+
+
+def uses_gpu() -> bool:
+    return bool(torch.cuda.is_initialized())
+
+
 def _has_unused_gpu() -> bool:
-    return (
-        bool(torch.version.cuda or torch.version.hip)
-        and any(map(os.path.exists, GPU_DEVICE_NODES))
-        and not torch.cuda.is_initialized()
-    )
+    return has_gpu() and not uses_gpu()
+
+
+def is_fork_of_gpu_user() -> bool:
+    return bool(torch.cuda._is_in_bad_fork())
+
+
+def is_loader_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
 
 
 def should_wait_for_first_use(is_wanted: bool) -> bool:
@@ -97,7 +111,7 @@ def cuda_initializer() -> object:
 
 
 def devices_in_use() -> list[int]:
-    if not torch.cuda.is_initialized():
+    if not uses_gpu():
         return []
     return list(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
 
@@ -112,7 +126,7 @@ def make_ranges(name: str, count: int) -> list[Any]:
     return [fast_range(name) for _ in range(count)] if fast_range else []
 
 
-def start_profiler(is_device_only: bool) -> Profiler:
+def start_profiler() -> Profiler:
     global _has_started_before
     try:
         settings = _profiler._ExperimentalConfig(profile_all_threads=True)
@@ -126,7 +140,7 @@ def start_profiler(is_device_only: bool) -> Profiler:
     is_level_ours = "KINETO_LOG_LEVEL" not in os.environ
     os.environ.setdefault("KINETO_LOG_LEVEL", "10")
     try:
-        _recorder.call_without_line(_HARMLESS_ERROR, lambda: profiler.start(is_device_only))
+        _recorder.call_without_line(_HARMLESS_ERROR, profiler.start)
     finally:
         if is_level_ours:
             os.environ.pop("KINETO_LOG_LEVEL", None)
@@ -144,23 +158,39 @@ class Profiler:
         self._cpu = {_profiler.ProfilerActivity.CPU}
         self._result: Any = None
 
-    def start(self, is_device_only: bool) -> None:
+    def start(self) -> None:
         config = self._profile.config()
         gpu = _autograd._supported_activities() & {_profiler.ProfilerActivity.CUDA}
-        activities = gpu if is_device_only else self._cpu | gpu
-        _autograd._prepare_profiler(config, activities)
-        self._enable(config, activities)
+        _autograd._prepare_profiler(config, self._cpu | gpu)
+        self.callbacks = torch_callbacks.Callbacks()
+        try:
+            self._enable(config, self._cpu | gpu)
+        except BaseException:
+            self.callbacks.remove_counter()
+            raise
+        self.callbacks.find_profilers()
         torch.autograd.profiler._run_on_profiler_start()  # Compiled kernels then name themselves.
+
+    def leave_out_operators(self) -> bool:
+        """Returns whether it could."""
+        if is_off := self.callbacks.switch(False):
+            torch.autograd.profiler._run_on_profiler_stop()
+        return is_off
 
     def _enable(self, config: Any, activities: set[Any]) -> None:
         _autograd._enable_profiler(config, activities)
 
     def stop(self, other_threads: list[int], most_seconds: float) -> None:
-        # Stopping frees memory that a running operator still writes to. While we hold the GIL,
-        # other threads finish their operator and cannot begin the next. No bytecode may run
-        # between that wait and the stop, because it would hand them the GIL.
-        disable = _autograd._disable_profiler
-        self._result = _recorder.call_when_idle(other_threads, most_seconds, disable)
+        # Before 2.14, stopping frees memory that a running operator still writes to. So no new
+        # one is recorded, and other threads finish theirs while we hold the GIL. No bytecode may
+        # run between that wait and the stop, because it would hand them the GIL.
+        self.callbacks.switch(False)
+        awaited = [] if can_restart_safely() else other_threads
+        try:
+            disable = _autograd._disable_profiler
+            self._result = _recorder.call_when_idle(awaited, most_seconds, disable)
+        finally:
+            self.callbacks.remove_counter()
         torch.autograd.profiler._run_on_profiler_stop()
 
     def save(self, path: str) -> None:
@@ -176,9 +206,15 @@ class Profiler:
             if not (name.isascii() and name.isprintable()):
                 yield event.correlation_id(), name
 
+    def release(self) -> None:
+        """malloc would keep the events' memory, though the program may need it for other things."""
+        self._result = None
+        _recorder.release_free_memory()
+
     def silence(self) -> None:
         """Stop recording in a forked child, where a real stop would process the parent's events."""
         torch.autograd.profiler._run_on_profiler_stop()
+        self.callbacks.remove_counter()
         if not hasattr(_autograd, "_toggle_collection_dynamic"):
             _autograd._enable_record_function(False)
             return

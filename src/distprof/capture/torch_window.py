@@ -3,65 +3,99 @@
 from __future__ import annotations
 
 import _thread
+import json
 import mmap
 import os
-import re
+import shlex
 
-from distprof import messages
+from distprof import layout, messages
 from distprof.capture import _recorder, facts, torch_api
+from distprof.capture.torch_files import WindowFiles
 
 _ANCHORS_PER_END = 32
 _LONGEST_OPERATOR_SECONDS = 1.0
+_SHORTEST_ALARM_SECONDS = 1.0
 _DEVICES_SHARE, _OPERATORS_SHARE = 0.6, 0.1
-# How torch writes a range that is still open. Early versions give it no length, as a very short
-# operator may have too, and no record function id.
-_OPEN_RANGE = re.compile(
-    rb'"finished": false'
-    rb'|"(?:cpu_op|user_annotation)".*\n.*"dur": 0\.000.*\n.*\n(?!.*"Record function id")'
-)
 
 
 class Window:
-    def __init__(self, number: int, is_device_only: bool) -> None:
-        self.number = number
-        self._profiler = torch_api.start_profiler(is_device_only)
-        facts.note("torch_opened", number, _recorder.ticks())
+    def __init__(self, files: WindowFiles, is_device_only: bool) -> None:
+        self._files = files
+        self._profiler = torch_api.start_profiler()
+        self.number = files.window_count = files.window_count + 1
+        self.is_counted = self._profiler.callbacks.is_counting
+        self.is_device_stuck = False
+        facts.note("torch_opened", self.number, _recorder.ticks())
         self._anchor_ticks = _emit_anchors()
+        # Operators are on at both ends even so, since the anchors are ranges too.
+        self.is_device_only = is_device_only and self._profiler.leave_out_operators()
 
-    def close(self, timeout: float) -> None:
+    def close(self) -> int:
+        """Returns the size of the file."""
+        try:
+            may_write = self._files.may_write()
+            alarm = self._alarm_for_stop()
+            try:
+                self._stop(self._files.ticket.stop_timeout)
+            finally:
+                alarm.cancel()
+            return self._save() if may_write else 0
+        finally:
+            self._profiler.release()
+
+    def _stop(self, timeout: float) -> None:
         """The waits take less than the timeout, which leaves time for torch's own stop."""
         facts.note("torch_stopping", self.number, _recorder.ticks())
         try:
             self._wait_for_devices(timeout * _DEVICES_SHARE)
+            self._profiler.callbacks.switch(True)
             self._anchor_ticks += _emit_anchors()
+            self._profiler.callbacks.switch(False)
             torch_api.prepare_to_stop()
         finally:
             most_seconds = min(timeout * _OPERATORS_SHARE, _LONGEST_OPERATOR_SECONDS)
             self._profiler.stop(facts.other_thread_ids(), most_seconds)
             facts.note("torch_stopped", self.number)
 
-    def save(self, path: str) -> bool:
-        """Returns whether it is safe to open another window."""
+    def _alarm_for_stop(self) -> _recorder.Alarm:
+        """torch keeps the GIL while it stops, so nothing in Python could limit that, or speak."""
+        ticket = self._files.ticket
+        seconds = max(ticket.stop_timeout, _SHORTEST_ALARM_SECONDS)
+        message = messages.printable(
+            f"distprof: warning: torch's profiler has not stopped after {seconds:g} s, and "
+            f"process {os.getpid()} cannot go on until it does. It has many events, or it is "
+            f"stuck. The calls are safe: `distprof export {shlex.quote(ticket.folder)}` writes "
+            "their trace at any time."
+        )
+        return _recorder.Alarm(seconds, f"{message}\n".encode("utf-8", "replace"))
+
+    def _save(self) -> int:
+        path = self._files.path(self.number)
         draft = path + ".tmp"
         self._profiler.save(draft)
         if not os.path.exists(draft):
             raise OSError(f"torch could not write {draft}")
         os.chmod(draft, 0o600)
-        with open(draft, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
-            has_unknown_names = text.find(b'"name": "unknown"') >= 0
-            can_restart = torch_api.can_restart_safely() or not _OPEN_RANGE.search(text)
-        if has_unknown_names:
-            for external_id, name in self._profiler.unusual_names():
-                facts.note("torch_name", self.number, external_id, name)
-        facts.note("torch_saved", self.number, _recorder.ticks(), *self._anchor_ticks)
+        with open(draft, "r+b") as file:
+            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
+                has_unknown_names = text.find(b'"name": "unknown"') >= 0
+                file.seek(text.rfind(b"}"))
+            # In the file, these go when it does. In the notes they would pile up.
+            names = list(self._profiler.unusual_names()) if has_unknown_names else []
+            additions = json.dumps({"anchors": self._anchor_ticks, "names": names})
+            file.write(f',"{layout.TORCH_WINDOW_KEY}":{additions}}}'.encode())
+            size_bytes = file.truncate()
         os.rename(draft, path)
-        return can_restart
+        facts.note("torch_saved", self.number, _recorder.ticks())
+        self._files.add(self.number, size_bytes)
+        return size_bytes
 
     def silence(self) -> None:
         self._profiler.silence()
 
     def discard(self) -> None:
         self._profiler.discard()
+        self._profiler.release()
 
     def _wait_for_devices(self, timeout: float) -> None:
         """Kernels that have not finished are missing from torch's events."""
@@ -88,6 +122,7 @@ class Window:
         except RuntimeError:
             return  # Early 3.12 starts no threads at exit, and a wait here would have no limit.
         if not done.acquire(timeout=timeout):
+            self.is_device_stuck = True
             facts.note("loss", "gpu_waits_timed_out")
             messages.warn(
                 f"the GPU was still busy after {timeout:g} s, so its last kernels are missing. "
@@ -95,12 +130,12 @@ class Window:
             )
 
 
-def _emit_anchors() -> list[int]:
+def _emit_anchors() -> list[tuple[int, int]]:
     """Emit empty ranges, and return our ticks from just before and just after each."""
     ticks, brackets = _recorder.ticks, []
     for anchor in torch_api.make_ranges(_recorder.CLOCK_ANCHOR_NAME, _ANCHORS_PER_END):
         before = ticks()
         with anchor:
             pass
-        brackets += [before, ticks()]
+        brackets.append((before, ticks()))
     return brackets

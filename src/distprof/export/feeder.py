@@ -12,8 +12,9 @@ from distprof.timeline import _reader, cuts
 from distprof.timeline.functions import Treatments, encode_text
 from distprof.timeline.levels import FOR_EVER
 from distprof.timeline.model import Timeline
-from distprof.timeline.process import Process, TorchWindow
+from distprof.timeline.process import Process
 from distprof.timeline.torch_file import TorchFile, read_torch_trace
+from distprof.timeline.torch_windows import TorchWindow
 
 _NEVER_NS = 2**62 - 1
 
@@ -31,6 +32,10 @@ _SMALLEST_TORCH_EVENT_BYTES = 50
 _TORCH_LOSSES = {
     "torch_windows_lost": "torch's events are missing for {}. torch keeps them in memory, and "
     "that process was killed, crashed or is still running.",
+    "torch_windows_overwritten": "torch's oldest events were removed for {}, to stay within "
+    "buffer_size. Raise it to keep more.",
+    "torch_windows_left_out": "torch's oldest events are left out for {}, to spare the job's "
+    "memory. `distprof export` writes them all.",
     "torch_stops_stuck": "torch's last events are missing for {}, because torch's profiler has "
     "not returned from its stop.",
     "torch_windows_unplaced": "torch's events are missing for {}. The wall clock was set back "
@@ -140,12 +145,13 @@ class Feeder:
         window: TorchWindow,
         target: TraceProcess,
     ) -> None:
+        if window.is_left_out:
+            self._lose("torch_windows_left_out", target)
+            return
         try:
             trace = read_torch_trace(window.path)
         except InputError:
-            self._lose(
-                "torch_stops_stuck" if window.stopping_ticks else "torch_windows_lost", target
-            )
+            self._lose(window.why_unreadable(), target)
             return
         anchors = trace.clock_anchors()
         to_ticks = process.clock.torch_to_ticks(anchors, window.anchor_brackets, trace.base_ns)

@@ -20,6 +20,7 @@ from distprof.timeline.inputs import find_inputs, unreadable
 from distprof.timeline.process import Process
 from distprof.timeline.roles import assign_roles
 from distprof.timeline.torch_file import TorchFile
+from distprof.timeline.torch_windows import fit_inside_job
 
 if TYPE_CHECKING:
     from distprof.timeline.collectives import CollectiveTable
@@ -237,4 +238,5 @@ def _family_of(stretch: Stretch, processes: list[Process], with_torch: bool) -> 
             for number, window in process.torch_windows.items()
             if with_torch and process.may_overlap(window, start_ns, stop_ns)
         }
+        fit_inside_job(process.torch_windows.values())
     return family

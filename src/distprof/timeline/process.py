@@ -5,17 +5,16 @@ import os
 import re
 import sys
 from collections import Counter
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from distprof import layout, rank_sets
 from distprof.timeline import _reader
-from distprof.timeline.clock import Clock, ClockPairs, ClockPoint
-from distprof.timeline.functions import Function, decode_text, encode_text, read_functions
+from distprof.timeline.clock import Clock, ClockPoint
+from distprof.timeline.functions import Function, decode_text, read_functions
 from distprof.timeline.levels import Levels
 from distprof.timeline.present import Failure, open_threads
 from distprof.timeline.stream_files import StreamFiles
+from distprof.timeline.torch_windows import TorchWindow
 
 _POINTS_AT_A_GLANCE = 16
 _HELPERS = {
@@ -63,17 +62,6 @@ class Group(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def _ranks_of(text: str, size: int) -> tuple[int, ...]:
     return tuple(rank_sets.from_text(text) or range(size))
-
-
-@dataclass
-class TorchWindow:
-    path: Path
-    start_ticks: int
-    stopping_ticks: int | None = None  # While torch has not returned from its stop.
-    saved_ticks: int | None = None
-    synchronized_ticks: int | None = None
-    anchor_brackets: ClockPairs = field(default_factory=list)
-    names: dict[int, bytes] = field(default_factory=dict)
 
 
 class Process:
@@ -273,14 +261,8 @@ class Process:
                 self._is_fork_without_torch = True
             case "torch_synchronized":
                 self.torch_windows[int(fields[0])].synchronized_ticks = int(fields[1]) % 2**63
-            case "torch_name":
-                external_id = int(fields[1]) % 2**63
-                self.torch_windows[int(fields[0])].names[external_id] = encode_text(fields[2])
             case "torch_saved":
-                number, ticks, *brackets = (int(text) % 2**63 for text in fields)
-                window = self.torch_windows[number]
-                window.anchor_brackets = list(zip(brackets[::2], brackets[1::2], strict=True))
-                window.saved_ticks = ticks
+                self.torch_windows[int(fields[0])].saved_ticks = int(fields[1]) % 2**63
 
 
 def _rank_number(text: str) -> int:

@@ -1,0 +1,62 @@
+"""Says when torch's profiler holds enough events. Each takes 1.6 kB and some 5 us at the stop."""
+
+from __future__ import annotations
+
+import time
+
+from distprof.capture import _recorder
+
+# Ranks that do the same work reach this after the same step, and so pause together.
+ENOUGH_EVENTS = 100_000
+# Now the window closes, even in the middle of a step. The rest of 1 GB is for a late check.
+MOST_EVENTS = 250_000
+
+_FILE_BYTES_PER_EVENT = 290
+_SHORTEST_SAMPLE_SECONDS = 0.1
+_FIRST_DEVICE_EVENTS_PER_SECOND = 50_000.0
+_LEAST_DEVICE_EVENTS_PER_SECOND = 10_000.0
+
+
+class Budget:
+    """Operators are counted. Nothing counts a GPU's events, so the last window's rate serves."""
+
+    def __init__(self) -> None:
+        self._has_steps = False
+        self._device_rate = _FIRST_DEVICE_EVENTS_PER_SECOND
+        self._is_device_stuck = False
+        self.begin_window()
+
+    def begin_window(self) -> None:
+        self._ranges_before = _recorder.ranges_begun()
+        self._start = self._end = time.monotonic()
+
+    def end_window(self) -> None:
+        self._end = time.monotonic()
+
+    def learn(self, file_bytes: int, is_device_stuck: bool) -> None:
+        """From the window that has ended, if it watched a GPU."""
+        device_events = file_bytes / _FILE_BYTES_PER_EVENT - self._ranges()
+        rate = device_events / max(self._end - self._start, _SHORTEST_SAMPLE_SECONDS)
+        # It falls slowly, since one idle window says little about the next.
+        self._device_rate = max(rate, self._device_rate / 2, _LEAST_DEVICE_EVENTS_PER_SECOND)
+        self._is_device_stuck = is_device_stuck
+
+    def note_step(self) -> None:
+        self._has_steps, self._is_device_stuck = True, False
+
+    def has_enough(self, uses_gpu: bool, is_between_steps: bool) -> bool:
+        waits_for_step = self._has_steps and not is_between_steps
+        return self._events(uses_gpu) >= (MOST_EVENTS if waits_for_step else ENOUGH_EVENTS)
+
+    def is_spent(self, uses_gpu: bool) -> bool:
+        return self._events(uses_gpu) >= MOST_EVENTS
+
+    def _ranges(self) -> int:
+        return _recorder.ranges_begun() - self._ranges_before
+
+    def _events(self, uses_gpu: bool) -> float:
+        ranges = self._ranges()
+        if not uses_gpu or self._is_device_stuck:
+            return ranges
+        # A burst of operators brings its launches and kernels, whatever the rate was before.
+        return ranges + max(ranges, self._device_rate * (time.monotonic() - self._start))
