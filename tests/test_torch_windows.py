@@ -10,7 +10,7 @@ pytestmark = pytest.mark.torch
 
 PAUSE = "distprof: saving torch's events"
 PREAMBLE = """
-import _thread, glob, threading
+import _thread, distprof, glob, threading
 from distprof.capture import session, torch_api, torch_budget, torch_events
 torch_budget.ENOUGH_EVENTS, torch_budget.MOST_EVENTS = 300, 900
 one = torch.ones(1)
@@ -147,7 +147,8 @@ def test_old_torch_stops_once_rather_than_rotate_beside_an_open_operator(run):
             assert len(windows()) == 1
         """
     )
-    assert (trace.counts["add"], trace.counts["aten::add"]) == (8, 1000)
+    assert trace.counts["add"] == 8
+    assert 890 < trace.counts["aten::add"] <= 1000
     assert trace.losses == {"torch_early_stops": 1}
     assert ["events end here" in line for line in lines] == [True]
 
@@ -209,13 +210,12 @@ def test_device_only_without_a_gpu_says_so_once_and_traces_calls(run):
     trace, lines = run(
         """
         torch_api.GPU_DEVICE_NODES.clear()
-        with Tracer(quiet=True):
-            for _ in range(2):
-                start(device_only=True), add(), torch_events.stop()
-            assert not windows()
+        for _ in range(2):
+            with Tracer(torch_device_only=True, quiet=True):
+                add(2)
         """
     )
-    assert trace.counts["add"] == 2
+    assert (trace.counts["add"], trace.counts["aten::add"], trace.losses) == (1, 0, {})
     assert ["torch_device_only has nothing to record" in line for line in lines] == [True]
 
 
@@ -276,6 +276,47 @@ def test_request_that_interrupts_a_stop_is_served_after_it(run):
     assert (lines, trace.losses, trace.counts["aten::add"]) == ([], {}, 3)
 
 
+def test_signal_during_a_rotation_reaches_the_program_and_loses_nothing(run):
+    trace, lines = run(
+        """
+        import ctypes, functools, operator
+        def ring(*_): raise TimeoutError
+        signal.signal(signal.SIGUSR1, ring)
+        send = functools.partial(getattr(ctypes.PyDLL(None), "raise"), signal.SIGUSR1.value)
+        disable = torch._C._autograd._disable_profiler
+        with Tracer(log_torch=True, quiet=True):
+            add(1)
+            # No bytecode runs between the signal and the end of torch's stop.
+            results = map(operator.call, [send, disable])
+            stop = functools.partial(next, filter(functools.partial(operator.ne, 0), results))
+            torch._C._autograd._disable_profiler = stop
+            try:
+                torch_events.flush()
+            except TimeoutError:
+                print("caught")
+            torch._C._autograd._disable_profiler = disable
+            torch_events.tend(True)
+            add(2)
+        """
+    )
+    assert (lines, trace.losses, trace.counts["aten::add"]) == (["caught"], {}, 3)
+
+
+def test_thread_without_steps_is_tended_while_the_main_one_is_blocked(run):
+    trace, lines = run(
+        """
+        def work():
+            add(1000)
+            while not windows():
+                time.sleep(0.01)
+        with Tracer(log_torch=True, quiet=True):
+            (thread := threading.Thread(target=work)).start()
+            thread.join()
+        """
+    )
+    assert (lines, trace.losses, trace.counts["aten::add"]) == ([], {}, 1000)
+
+
 def test_windows_around_a_collective_that_is_outstanding(run):
     trace, lines = run(
         """
@@ -308,20 +349,18 @@ def test_forked_loader_worker_sits_out_later_windows_quietly(run, has_profiled):
     trace, lines = run(
         f"""
         class Data(torch.utils.data.Dataset):
-            def __len__(self): return 3
-            def __getitem__(self, index):
-                start()
-                is_profiled = torch.autograd.profiler._is_profiler_enabled
-                torch_events.tend(False), torch_events.stop()
-                return is_profiled
-        with Tracer(quiet=True):
-            if {has_profiled}:
-                start(), torch_events.stop()
-            loader = torch.utils.data.DataLoader(Data(), batch_size=None, num_workers=1)
-            print(list(loader))
+            def __len__(self): return 8
+            def __getitem__(self, index): return torch.autograd.profiler._is_profiler_enabled
+        if {has_profiled}:
+            with Tracer("earlier.json", log_torch=True, quiet=True):
+                add()
+        with Tracer(log_torch=True, steps="2:4", quiet=True):
+            for is_profiled in torch.utils.data.DataLoader(Data(), batch_size=None, num_workers=1):
+                assert not is_profiled
+                add(), time.sleep(0.02), distprof.step()
         """
     )
-    assert (lines, trace.counts["Data.__getitem__"]) == (["[False, False, False]"], 3)
+    assert (lines, trace.counts["aten::add"], trace.losses) == ([], 2, {})
 
 
 def test_start_in_the_middle_of_importing_torch_waits_for_its_end(workspace):

@@ -6,10 +6,12 @@ without a limit, which also initialises CUDA.
 
 from __future__ import annotations
 
+import functools
 import gc
+import operator
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from distprof.capture import _recorder, torch_callbacks
@@ -81,10 +83,6 @@ def is_fork_of_gpu_user() -> bool:
     return bool(torch.cuda._is_in_bad_fork())
 
 
-def is_loader_worker() -> bool:
-    return torch.utils.data.get_worker_info() is not None
-
-
 def should_wait_for_first_use(is_wanted: bool) -> bool:
     """The profiler counts GPUs as it starts, and CUDA_VISIBLE_DEVICES has no effect after that."""
     return (
@@ -126,6 +124,11 @@ def make_ranges(name: str, count: int) -> list[Any]:
     return [fast_range(name) for _ in range(count)] if fast_range else []
 
 
+def into(results: list[Any], function: Callable[[], Any]) -> Callable[[], None]:
+    """A call that keeps its result even if a signal handler raises as it returns, as on Ctrl-C."""
+    return functools.partial(results.extend, map(operator.call, [function]))
+
+
 def start_profiler() -> Profiler:
     global _has_started_before
     try:
@@ -156,7 +159,7 @@ class Profiler:
             use_kineto=True, experimental_config=settings
         )
         self._cpu = {_profiler.ProfilerActivity.CPU}
-        self._result: Any = None
+        self._results: list[Any] = []  # One, after the stop.
 
     def start(self) -> None:
         config = self._profile.config()
@@ -187,18 +190,21 @@ class Profiler:
         self.callbacks.switch(False)
         awaited = [] if can_restart_safely() else other_threads
         try:
-            disable = _autograd._disable_profiler
-            self._result = _recorder.call_when_idle(awaited, most_seconds, disable)
+            disable = into(self._results, _autograd._disable_profiler)
+            _recorder.call_when_idle(awaited, most_seconds, disable)
         finally:
             self.callbacks.remove_counter()
-        torch.autograd.profiler._run_on_profiler_stop()
+            torch.autograd.profiler._run_on_profiler_stop()
+
+    def has_stopped(self) -> bool:
+        return bool(self._results)
 
     def save(self, path: str) -> None:
-        self._result.save(os.fsencode(path))
+        self._results[0].save(os.fsencode(path))
 
     def unusual_names(self) -> Iterator[tuple[int, str]]:
         """The External id and name of each range whose name torch's JSON may have lost."""
-        for event in self._result.events():
+        for event in self._results[0].events():
             try:
                 name = event.name()
             except UnicodeDecodeError:
@@ -208,7 +214,7 @@ class Profiler:
 
     def release(self) -> None:
         """malloc would keep the events' memory, though the program may need it for other things."""
-        self._result = None
+        self._results.clear()
         _recorder.release_free_memory()
 
     def silence(self) -> None:

@@ -8,12 +8,13 @@ functions are called directly. The layouts assumed here cannot change: the versi
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 from collections.abc import Iterator
 from typing import Any
 
 from distprof import messages
-from distprof.capture.torch_api import Profiler, _autograd, _profiler, torch
+from distprof.capture.torch_api import Profiler, _autograd, _profiler, into, torch
 
 _Pointer = ctypes.c_void_p
 _DELETE_SLOT, _SAVE_SLOT = 1, 3  # In ActivityTraceInterface's table of virtual functions.
@@ -47,7 +48,7 @@ class _OnDemandProfiler(Profiler):
         self._stop = ctypes.PYFUNCTYPE(_UniquePointer, _Pointer)((proxy + "9stopTraceEv", library))
         table = _Pointer.in_dll(library, "_ZTVN9libkineto21ActivityProfilerProxyE")
         self._proxy_table = ctypes.addressof(table) + 2 * ctypes.sizeof(_Pointer)
-        self._trace: int | None = None
+        self._traces: list[_UniquePointer] = []
 
     def _proxy(self) -> int:
         """It is LibkinetoApi's first or second member, depending on the version."""
@@ -65,8 +66,11 @@ class _OnDemandProfiler(Profiler):
         self._start(proxy)
 
     def stop(self, other_threads: list[int], most_seconds: float) -> None:
-        super().stop(other_threads, most_seconds)
-        self._trace = self._stop(self._proxy()).pointer
+        try:
+            super().stop(other_threads, most_seconds)
+        finally:
+            if self.has_stopped():
+                into(self._traces, functools.partial(self._stop, self._proxy()))()
 
     def save(self, path: str) -> None:
         encoded = os.fsencode(path)
@@ -77,15 +81,19 @@ class _OnDemandProfiler(Profiler):
         start = ctypes.addressof(text) + ctypes.sizeof(prefix)
         string = (ctypes.c_size_t * 4)(start, len(encoded), len(encoded), 0)
         self._call_virtual(_SAVE_SLOT, ctypes.addressof(string))
-        self._call_virtual(_DELETE_SLOT)
-        self._trace = None
+
+    def release(self) -> None:
+        if self._traces and self._traces[0].pointer:
+            self._call_virtual(_DELETE_SLOT)
+        self._traces.clear()
+        super().release()
 
     def unusual_names(self) -> Iterator[tuple[int, str]]:
         return iter(())  # This mode keeps no events to ask.
 
     def _call_virtual(self, slot: int, *arguments: int) -> None:
-        if not self._trace:
+        if not (trace := self._traces[0].pointer):
             raise RuntimeError(f"torch {torch.__version__} returned no trace")
-        table = ctypes.cast(self._trace, ctypes.POINTER(ctypes.POINTER(_Pointer)))[0]
+        table = ctypes.cast(trace, ctypes.POINTER(ctypes.POINTER(_Pointer)))[0]
         signature = ctypes.PYFUNCTYPE(None, _Pointer, *[_Pointer] * len(arguments))
-        signature(table[slot])(self._trace, *arguments)
+        signature(table[slot])(trace, *arguments)

@@ -11,7 +11,7 @@ import os
 import sys
 
 from distprof import messages
-from distprof.capture import facts, mark_records, torch_callbacks
+from distprof.capture import deaths, facts, mark_records, torch_callbacks
 from distprof.capture.after_import import AfterImport
 from distprof.capture.torch_budget import Budget
 
@@ -66,7 +66,10 @@ class Keeper:
             was_busy, self.is_busy = self.is_busy, True
             try:
                 step()
-            except Exception as error:
+            except BaseException as error:
+                if not isinstance(error, Exception) or deaths.is_from_signal_handler(error):
+                    self.may_retry = lambda: True  # The program may catch it and go on.
+                    raise
                 self.is_halted = True
                 facts.note("loss", "torch_failures")
                 self.warn_once(
@@ -186,9 +189,7 @@ class Keeper:
             return
         if self.program_is_profiling is None:
             self.program_is_profiling = torch_api.is_another_profiler_active()
-        if self.follows_parent and torch_api.is_loader_worker():
-            self.is_halted = True  # Each would have its own profiler, and its own 1 GB.
-        elif torch_api.should_wait_for_first_use(self.waits_for_first_use):
+        if torch_api.should_wait_for_first_use(self.waits_for_first_use):
             from distprof.capture.torch_first_use import FirstUse
 
             self.first_use = FirstUse(lambda: self.run(self._open_window))
@@ -256,9 +257,9 @@ class Keeper:
             window.discard()
         elif window:
             self.budget.end_window()
-            file_bytes = window.close()
+            window.close()
             if _uses_gpu():
-                self.budget.learn(file_bytes, window.is_device_stuck)
+                self.budget.learn(window.file_bytes, window.is_device_stuck)
 
     def _say_giving_way(self) -> None:
         from distprof.capture import torch_api

@@ -68,6 +68,8 @@ class TorchSwitch:
         if is_stepping and not (self.is_starting or self.is_settled):
             waited_ns -= _WAIT_FOR_STEP_NS
         patience_ns = _WAIT_FOR_MAIN_TO_START_NS if self.is_starting else _WAIT_FOR_MAIN_TO_STOP_NS
+        if self.is_settled:
+            patience_ns = _LOOK_NS  # The profiler's memory grows meanwhile.
         if waited_ns >= patience_ns:
             self.act_and_tend(False)
         elif waited_ns >= 0 and not self._has_asked_main:

@@ -25,23 +25,24 @@ class Window:
         self.number = files.window_count = files.window_count + 1
         self.is_counted = self._profiler.callbacks.is_counting
         self.is_device_stuck = False
+        self.file_bytes = 0
         facts.note("torch_opened", self.number, _recorder.ticks())
         self._anchor_ticks = _emit_anchors()
         # Operators are on at both ends even so, since the anchors are ranges too.
         self.is_device_only = is_device_only and self._profiler.leave_out_operators()
 
-    def close(self) -> int:
-        """Returns the size of the file."""
+    def close(self) -> None:
+        """A signal often comes during torch's two long calls. Its exception loses no events."""
+        may_write, alarm = self._files.may_write(), self._alarm_for_stop()
         try:
-            may_write = self._files.may_write()
-            alarm = self._alarm_for_stop()
-            try:
-                self._stop(self._files.ticket.stop_timeout)
-            finally:
-                alarm.cancel()
-            return self._save() if may_write else 0
+            self._stop(self._files.ticket.stop_timeout)
         finally:
-            self._profiler.release()
+            alarm.cancel()
+            try:
+                if may_write and self._profiler.has_stopped():
+                    self._save()
+            finally:
+                self._profiler.release()
 
     def _stop(self, timeout: float) -> None:
         """The waits take less than the timeout, which leaves time for torch's own stop."""
@@ -54,8 +55,10 @@ class Window:
             torch_api.prepare_to_stop()
         finally:
             most_seconds = min(timeout * _OPERATORS_SHARE, _LONGEST_OPERATOR_SECONDS)
-            self._profiler.stop(facts.other_thread_ids(), most_seconds)
-            facts.note("torch_stopped", self.number)
+            try:
+                self._profiler.stop(facts.other_thread_ids(), most_seconds)
+            finally:
+                facts.note("torch_stopped", self.number)
 
     def _alarm_for_stop(self) -> _recorder.Alarm:
         """torch keeps the GIL while it stops, so nothing in Python could limit that, or speak."""
@@ -69,12 +72,18 @@ class Window:
         )
         return _recorder.Alarm(seconds, f"{message}\n".encode("utf-8", "replace"))
 
-    def _save(self) -> int:
+    def _save(self) -> None:
         path = self._files.path(self.number)
         draft = path + ".tmp"
-        self._profiler.save(draft)
-        if not os.path.exists(draft):
+        try:
+            self._profiler.save(draft)
+        finally:
+            if os.path.exists(draft):
+                self._complete(draft, path)
+        if not self.file_bytes:
             raise OSError(f"torch could not write {draft}")
+
+    def _complete(self, draft: str, path: str) -> None:
         os.chmod(draft, 0o600)
         with open(draft, "r+b") as file:
             with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
@@ -84,11 +93,10 @@ class Window:
             names = list(self._profiler.unusual_names()) if has_unknown_names else []
             additions = json.dumps({"anchors": self._anchor_ticks, "names": names})
             file.write(f',"{layout.TORCH_WINDOW_KEY}":{additions}}}'.encode())
-            size_bytes = file.truncate()
+            self.file_bytes = file.truncate()
         os.rename(draft, path)
         facts.note("torch_saved", self.number, _recorder.ticks())
-        self._files.add(self.number, size_bytes)
-        return size_bytes
+        self._files.add(self.number, self.file_bytes)
 
     def silence(self) -> None:
         self._profiler.silence()
