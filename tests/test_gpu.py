@@ -149,6 +149,51 @@ def test_collective_on_one_gpu_ends_after_the_work_before_it_and_can_be_captured
     assert captured.args["end_source"] == "unobserved"
 
 
+def test_device_only_has_kernels_inside_their_calls_and_no_operators(workspace):
+    trace = workspace.traced(
+        """
+        import torch
+        def multiply(matrix): torch.mm(matrix, matrix)
+        matrix = torch.ones(512, 512).cuda()
+        for _ in range(5):
+            multiply(matrix)
+        """,
+        "--torch-device-only",
+    )
+    assert not any(each.category == "cpu_op" for each in trace.slices)
+    kernels = {each.args["correlation"] for each in trace.slices if each.category == "kernel"}
+    calls = (each for each in trace.slices if each.category in ("cuda_runtime", "cuda_driver"))
+    launches = [each for each in calls if each.args.get("correlation") in kernels]
+    assert len(launches) >= 5
+    assert all("multiply" in each.callers() for each in launches)
+
+
+@pytest.mark.parametrize("option", ["log_torch", "torch_device_only"])
+def test_rotation_loses_no_kernel_and_spares_a_graph_capture(workspace, option):
+    trace = workspace.self_traced(
+        f"""
+        import time, torch, distprof
+        from distprof.capture import torch_budget
+        torch_budget.ENOUGH_EVENTS, torch_budget.MOST_EVENTS = 1, 1000
+        tensor, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+        with distprof.Tracer({option}=True):
+            distprof.step()
+            with torch.cuda.graph(graph):
+                tensor.add_(1)
+                time.sleep(0.5)
+                distprof.step()
+            torch_budget.MOST_EVENTS = 10**9
+            for _ in range(10):
+                torch.cuda._sleep(1000)
+                graph.replay()
+                distprof.step()
+        assert tensor.item() == 10
+        """
+    )
+    assert trace.counts["distprof: saving torch's events"] >= 10
+    assert sum(each.category == "kernel" and "spin" in each.name for each in trace.slices) == 10
+
+
 def test_stop_returns_while_a_kernel_spins(workspace):
     trace = workspace.self_traced(
         """

@@ -1,7 +1,10 @@
 """torch's profiler beside the program's own, and across fork."""
 
+import os
+
 import pytest
 
+from support import dynolog
 from support.workspace import torch_version
 
 pytestmark = pytest.mark.torch
@@ -123,3 +126,30 @@ def test_forked_child_exits_with_its_own_status_once_torchs_profiler_has_run(wor
         fork("after")
     """
     assert workspace.python(source, when).stdout == "buffered\n3\n"
+
+
+def test_dynologs_request_waits_for_our_window_and_our_next_one_is_whole(workspace):
+    source = """
+        import os, sys, time
+        sys.path.append(sys.argv[1])
+        from dynolog import Dynolog
+        daemon = Dynolog()
+        import torch
+        from distprof import Tracer
+        with Tracer("first.json", log_torch=True, quiet=True):
+            taken = daemon.ask_for_trace(milliseconds=100)
+            daemon.polled.clear()
+            assert daemon.polled.wait(30) and not taken.is_set()
+            torch.ones(1)
+        while not os.path.exists(f"dynolog_{os.getpid()}.json"):
+            time.sleep(0.05)
+        time.sleep(0.2)
+        with Tracer(log_torch=True, quiet=True):
+            torch.ones(1)
+        os._exit(0)  # After an on-demand trace, Kineto may crash at exit, with or without us.
+    """
+    env = dynolog.environment(workspace.path) | {"KINETO_DAEMON_INIT_DELAY_S": "1"}
+    result = workspace.python(source, os.path.dirname(dynolog.__file__), env=env)
+    assert "distprof" not in result.stderr
+    for name in ("first.json", "trace.json"):
+        assert workspace.trace(name).only("aten::ones").parent.name == "torch.ones"

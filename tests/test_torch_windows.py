@@ -32,7 +32,9 @@ def run(workspace, forker):
             lambda: workspace.output().count("done") == ranks or "Traceback" in workspace.output()
         )
         assert "Traceback" not in workspace.output(), workspace.output()
-        return workspace.trace(), [x for x in workspace.output().splitlines() if x != "done"]
+        trace = workspace.trace()
+        trace.losses.pop("folded_slices", None)  # Some versions import a module at the first range.
+        return trace, [x for x in workspace.output().splitlines() if x != "done"]
 
     return run
 
@@ -315,6 +317,23 @@ def test_thread_without_steps_is_tended_while_the_main_one_is_blocked(run):
         """
     )
     assert (lines, trace.losses, trace.counts["aten::add"]) == ([], {}, 1000)
+
+
+def test_old_torch_in_daemon_mode_rotates_before_kineto_would_end_the_window(run):
+    trace, lines = run(
+        """
+        version, torch.__version__ = torch.__version__, "2.12.0"
+        os.environ["KINETO_USE_DAEMON"] = "1"
+        assert torch_api.longest_run_seconds() < 6
+        del os.environ["KINETO_USE_DAEMON"]
+        torch.__version__, torch_api.longest_run_seconds = version, lambda: 0.2
+        with Tracer(log_torch=True, quiet=True):
+            add()
+            while not windows():
+                time.sleep(0.01)
+        """
+    )
+    assert (lines, trace.losses, trace.counts["aten::add"]) == ([], {}, 1)
 
 
 def test_windows_around_a_collective_that_is_outstanding(run):

@@ -42,6 +42,11 @@ def can_restart_safely() -> bool:
     return _version() >= (2, 14)
 
 
+def longest_run_seconds() -> float:
+    """Before 2.13, once dynolog has had a trace, Kineto ends any run after 6 s, and may crash."""
+    return 4.0 if "KINETO_USE_DAEMON" in os.environ and _version() < (2, 13) else float("inf")
+
+
 def prepare_to_stop() -> None:
     if not can_restart_safely() and torch_callbacks.is_any_range_open():
         # Ended now, they cannot end in a later run, ours or the program's. A second end is ignored.

@@ -26,7 +26,8 @@ class Budget:
         self._is_device_stuck = False
         self.begin_window()
 
-    def begin_window(self) -> None:
+    def begin_window(self, most_seconds: float = float("inf")) -> None:
+        self._most_seconds = most_seconds
         self._ranges_before = _recorder.ranges_begun()
         self._start = self._end = time.monotonic()
 
@@ -55,8 +56,9 @@ class Budget:
         return _recorder.ranges_begun() - self._ranges_before
 
     def _events(self, uses_gpu: bool) -> float:
-        ranges = self._ranges()
-        if not uses_gpu or self._is_device_stuck:
-            return ranges
-        # A burst of operators brings its launches and kernels, whatever the rate was before.
-        return ranges + max(ranges, self._device_rate * (time.monotonic() - self._start))
+        events: float = self._ranges()
+        seconds = time.monotonic() - self._start
+        if uses_gpu and not self._is_device_stuck:
+            # A burst of operators brings its launches and kernels, whatever the rate was before.
+            events += max(events, self._device_rate * seconds)
+        return max(events, MOST_EVENTS * seconds / self._most_seconds)

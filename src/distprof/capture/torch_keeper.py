@@ -116,9 +116,9 @@ class Keeper:
             self.must_close = True
             self._halt(
                 "torch_early_stops",
-                "torch's events end here, to keep its profiler within 1 GB: before 2.14 it cannot "
-                "safely restart while other threads are in an operator or a collective. Calls are "
-                "still traced. Upgrade torch, or choose fewer steps with --steps.",
+                "torch's events end here: its profiler has run for as long as it may, and before "
+                "2.14 it cannot safely restart while other threads are in an operator or a "
+                "collective. Calls are still traced. Upgrade torch, or trace fewer steps.",
             )
 
     def _halt(self, loss: str, message: str) -> None:
@@ -242,7 +242,7 @@ class Keeper:
             )
         elif not self._waits_for_graph():
             self.has_any_profiler_run = self.has_ours_run = True
-            self.budget.begin_window()
+            self.budget.begin_window(torch_api.longest_run_seconds())
             self.window = Window(self.files, self.is_device_only)
             if not self.window.is_counted or self.is_device_only > self.window.is_device_only:
                 self.warn_once(
