@@ -159,6 +159,7 @@ def test_gpu_events_are_estimated_from_the_last_window(monkeypatch):
     from distprof.capture import torch_budget
 
     now = 0.0
+    monkeypatch.setattr(torch_budget, "ENOUGH_EVENTS", 100_000)
     monkeypatch.setattr(torch_budget.time, "monotonic", lambda: now)
     budget = torch_budget.Budget()
 

@@ -1,4 +1,4 @@
-"""Says when torch's profiler holds enough events. Each takes 1.6 kB and some 5 us at the stop."""
+"""Says when torch's profiler holds enough events. Each takes 1.6 kB and some 6 us at the stop."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import time
 from distprof.capture import _recorder
 
 # Ranks that do the same work reach this after the same step, and so pause together.
-ENOUGH_EVENTS = 100_000
+ENOUGH_EVENTS = 50_000
 # Now the window closes, even in the middle of a step. The rest of 1 GB is for a late check.
 MOST_EVENTS = 250_000
 
