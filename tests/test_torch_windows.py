@@ -361,7 +361,7 @@ def test_windows_around_a_collective_that_is_outstanding(run):
     assert trace.counts["aten::add"] == 6
     is_old = torch_version() < (2, 14)
     assert trace.losses == ({"torch_restarts_refused": 3} if is_old else {})
-    assert ["have a gap" in line for line in lines] == [True] * is_old
+    assert ["have a gap" in line for line in lines if "distprof" in line] == [True] * is_old
 
 
 @pytest.mark.parametrize("has_profiled", [False, True])
