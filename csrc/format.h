@@ -42,10 +42,13 @@ enum class Loss : uint32_t {
     kUnrecordedCall,   // Every chunk was held by another live thread.
     kDroppedNote,      // A name, clock point or fact did not fit.
     kLostCollective,   // Its ring wrapped, or its file could not be made.
+    kDeletedProcess,   // The files of a descendant that had ended made way for newer ones.
+    kDeletedBlock,     // So did those of an earlier Tracer block, whose trace had been written.
 };
 constexpr const char* kLossNames[] = {
     "missing_exits",     "missing_entries",  "unmatched_exits", "missing_c_returns",
     "overwritten_calls", "unrecorded_calls", "dropped_notes",   "lost_collectives",
+    "deleted_processes", "deleted_blocks",
 };
 
 // How much of the program's calls is being recorded.
@@ -59,7 +62,9 @@ struct CallsHeader {
     uint64_t heartbeat_ticks;  // The background thread.
     uint64_t stop_ticks;       // Once; 0 if tracing never stopped.
     uint64_t storage_errno;    // Why the ring stopped growing early, or 0.
-    uint64_t losses[16];       // Any thread, atomically.
+    uint64_t losses[15];       // Any thread, atomically.
+    uint32_t child_signal;     // Each new child on this host writes another value here.
+    uint32_t has_window;       // Under the ring's lock: whether a chunk was taken outside standby.
 
     // These let a reader find what is going on now without reading whole files.
     uint64_t newest_collective_slot;  // Both under the collective log's lock.
@@ -80,7 +85,8 @@ struct CallsHeader {
 constexpr size_t kCallsHeaderBytes = 4096;
 static_assert(sizeof(CallsHeader) == 4072);
 
-// Only the thread that holds a chunk writes to it.
+// Only the thread that holds a chunk writes to it. A thread that ends may leave the rest to
+// another.
 struct ChunkHeader {
     // Unique in the file, and 0 while the chunk changes hands. A reader copies the chunk and
     // then checks that this is still the same.
@@ -91,12 +97,16 @@ struct ChunkHeader {
     uint32_t position;       // Among this thread's chunks; a gap means that some are gone.
     uint32_t stack_depth;    // Calls open at start_ticks.
     uint32_t used_words;     // Published after each record.
-    uint32_t reserved;
+    // The low half of the generation of the chunk that the thread wrote before this one, or 0.
+    uint32_t previous_generation;
 };
 
 // Made-up thread ids. The first is added to a real one, for the stacks that were sampled from it.
 constexpr uint32_t kSampledThread = 1u << 30;
 constexpr uint32_t kStepsThread = 1u << 31;
+
+// Only a chunk with a lower position holds further threads, so readers need not search the others.
+constexpr uint32_t kSharedPositions = 8;
 
 constexpr size_t kChunkBytes = 32 * 1024;
 constexpr size_t kChunkWords = (kChunkBytes - sizeof(ChunkHeader)) / sizeof(uint32_t);
@@ -112,6 +122,8 @@ struct Chunk {
 };
 static_assert(sizeof(ChunkHeader) == 40 && sizeof(Chunk) == kChunkBytes);
 
+constexpr size_t chunk_offset(size_t index) { return kCallsHeaderBytes + index * kChunkBytes; }
+
 // A record's first word is (ticks since the previous record) << kTagBits | tag.
 enum class Tag : uint32_t {
     kEnter = 1,         // Then a name word.
@@ -119,6 +131,10 @@ enum class Tag : uint32_t {
     kInferredExit = 3,  // The same, but the call really ended at some earlier time.
     kTime = 4,          // Then two words of absolute ticks.
     kMark = 5,          // Then a Mark, its name and its arguments, padded to whole words.
+    // Then the ChunkHeader and open calls of a thread that goes on in this chunk. Its generation
+    // and used_words are 0: the chunk's own cover it.
+    kNextThread = 6,
+    kThreadName = 7,  // Then a ThreadName and its text, padded. Each chunk repeats the latest.
 };
 constexpr uint32_t kTagBits = 3;
 constexpr uint32_t kTagMask = (1u << kTagBits) - 1;
@@ -130,6 +146,15 @@ constexpr uint32_t kInferredStart = 1u << 30;  // The call was found running, or
 constexpr uint32_t kOpenBefore = 1u << 29;  // It began later than tracing, before this level did.
 constexpr uint32_t kNameIdMask = (1u << 28) - 1;
 constexpr uint32_t kUnknownName = 0;
+
+struct ThreadName {
+    uint16_t is_native;  // The kernel's name for it, for want of one in `threading`.
+    uint16_t bytes;      // UTF-8.
+};
+constexpr size_t kMaxThreadNameBytes = 1024;
+
+// Of a record whose first word is followed by that many bytes.
+constexpr size_t record_words(size_t bytes) { return 1 + (bytes + 3) / 4; }
 
 enum class MarkKind : uint32_t {
     kSpanBegin = 1,
@@ -242,9 +267,14 @@ struct Collective {
     uint8_t operation;
     uint8_t is_on_device;
     EndSource end_source;  // Published after end_ticks.
-    uint8_t reserved[5];
+    uint8_t reserved;
+    uint32_t previous_slot;  // That of the serial before this one.
 };
 static_assert(sizeof(CollectivesHeader) == 16 && sizeof(Collective) == 80);
+
+constexpr size_t collective_offset(size_t slot) {
+    return sizeof(CollectivesHeader) + slot * sizeof(Collective);
+}
 
 // ---- NAME.torch-N.json ----
 

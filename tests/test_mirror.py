@@ -258,6 +258,7 @@ WRAPS_BOTH_RINGS = """
 
     turn = threading.Barrier(2)
     with distprof.Tracer(buffer_size="1MB", ignore_c_function=True, quiet=True):
+        (brief := threading.Thread()).start(), brief.join()  # The next goes on in its chunk.
         threading.Thread(target=waits_across_a_copy, daemon=True).start()
         ends = work(1, 101, 500)
         helpers.await_copy()

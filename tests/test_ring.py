@@ -1,5 +1,7 @@
 """The calls file stays within its cap, and says what it lost."""
 
+import json
+
 WORK = """
     import threading, time
     def work(): pass
@@ -83,3 +85,61 @@ def test_long_pause_keeps_its_length(workspace):
         """
     )
     assert 0.7 <= trace.only("time.sleep").seconds <= float(workspace.last.stdout)
+
+
+SHORT_THREADS = """
+    import threading
+    def early(): pass
+    def brief(): pass
+    def run(count):
+        for number in range(count):
+            thread = threading.Thread(target=brief, name=f"brief {number}")
+            thread.start()
+            thread.join()
+"""
+
+
+def test_short_threads_share_chunks_and_keep_their_names(workspace):
+    trace = workspace.traced(SHORT_THREADS + "    early(); run(300)", "--buffer-size=1MB")
+    assert "overwritten_calls" not in trace.losses and trace.only("early")
+    briefs = sorted(trace.named("brief"), key=lambda each: each.start_ns)
+    assert [trace.thread_name(each) for each in briefs] == [f"brief {n}" for n in range(300)]
+    assert {each.callers()[0] for each in briefs} == {"Thread.run"}
+    assert not any(each.is_unfinished for each in briefs)
+
+
+def test_threads_take_no_room_once_their_calls_are_gone(workspace):
+    source = """
+    import glob
+    def notes_bytes():
+        with open(*glob.glob("trace.distprof/*.notes"), "rb") as notes:
+            return int.from_bytes(notes.read(16)[8:], "little")
+    run(10), notes_bytes()
+    before = notes_bytes()
+    run(3000)
+    print(notes_bytes() - before)
+    """
+    trace = workspace.traced(SHORT_THREADS + source, "--buffer-size=1MB")
+    assert int(workspace.last.stdout) < 3000
+    assert 500 < trace.counts["brief"] < 3000 and "damaged_chunks" not in trace.losses
+
+
+def test_thread_that_began_in_anothers_chunk_keeps_its_name_and_stack(workspace):
+    source = """
+    import distprof, subprocess, sys
+    def hangs(calls):
+        for _ in range(calls): early()
+        ready.release()
+        threading.Event().wait()
+    ready = threading.Semaphore(0)
+    for name, calls in ("long", 200_000), ("short", 0):
+        run(3)
+        threading.Thread(target=hangs, args=(calls,), name=name, daemon=True).start()
+        ready.acquire()
+    subprocess.run([sys.executable, "-m", "distprof", "status", "--json"])
+    """
+    program = workspace.write("program.py", SHORT_THREADS + source)
+    status = json.loads(workspace.distprof("--buffer-size=1MB", program).stdout)
+    stacks = {each["name"]: " ".join(each["stack"]) for each in status["processes"][0]["threads"]}
+    assert stacks.keys() == {"MainThread", "long", "short"}
+    assert "hangs" in stacks["long"] and "hangs" in stacks["short"]

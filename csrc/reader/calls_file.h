@@ -9,9 +9,18 @@
 
 namespace distprof {
 
+// One thread's part of a chunk, which is given out as if it were a whole one.
 struct ChunkEntry {
     format::ChunkHeader header;
     size_t offset;
+    size_t first_word;
+};
+
+struct RecordedThreadName {
+    uint32_t thread_id;
+    uint64_t ticks;
+    bool is_native;
+    std::string text;
 };
 
 // Copies the chunk as it was when indexed. False if it has since been recycled or cut off.
@@ -31,14 +40,17 @@ struct CallsFile {
     std::string path;
     format::CallsHeader header{};
     std::vector<ChunkEntry> chunks;  // By thread id, then in order of time.
+    std::vector<RecordedThreadName> thread_names;
     size_t damaged_chunks = 0;
     size_t used_words = 0;
     uint64_t last_ticks = 0;  // The last moment at which the process is known to have traced.
 
 private:
-    bool index_chunk(const File& file, size_t index);
+    bool index_chunk(const File& file, size_t index, bool is_held);
+    void split_by_thread(const format::Chunk& chunk, ChunkEntry& entry, bool is_held);
+    void add(const ChunkEntry& entry);
     void index_chunks(const File& file, bool only_open);
-    void find_last_ticks(const File& file);
+    void read_threads_ends(const File& file);
 };
 
 }  // namespace distprof

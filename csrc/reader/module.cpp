@@ -64,6 +64,13 @@ void bind_stream_files(py::module_& module) {
     py::class_<CallsFile>(module, "CallsFile")
         .def(py::init<std::string, bool>(), WithoutGil())
         .def("open_stacks", open_stacks_of)
+        .def("thread_names",
+             [](const CallsFile& self) {
+                 return list_of(self.thread_names, [](const RecordedThreadName& name) {
+                     return py::make_tuple(name.thread_id, name.is_native, name.ticks,
+                                           py::bytes(name.text));
+                 });
+             })
         .def_property_readonly("heartbeat_ticks",
                                [](const CallsFile& self) { return self.header.heartbeat_ticks; })
         .def_property_readonly(

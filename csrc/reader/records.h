@@ -40,12 +40,13 @@ struct Record {
 
 class Records {
 public:
-    explicit Records(const format::Chunk& chunk)
-        : cursor_(chunk.words + snapshot_calls(chunk.header) * format::kSnapshotCallWords),
-          end_(chunk.words + chunk.header.used_words),
-          ticks_(chunk.header.start_ticks) {}
+    explicit Records(const format::Chunk& chunk) : Records(chunk.header, chunk.words) {}
+    Records(const format::ChunkHeader& header, const uint32_t* words)
+        : cursor_(words + snapshot_calls(header) * format::kSnapshotCallWords),
+          end_(words + header.used_words),
+          ticks_(header.start_ticks) {}
 
-    // False at the end, or at damage.
+    // False at the end, at the next thread, or at damage. A thread's name comes as a kTime.
     bool next(Record& record) {
         const size_t words_left = static_cast<size_t>(end_ - cursor_);
         if (!words_left) return false;
@@ -67,6 +68,10 @@ public:
             case format::Tag::kMark:
                 if (!(words = read_mark(record, words_left))) return false;
                 break;
+            case format::Tag::kThreadName:
+                if (!(words = read_name(words_left))) return false;
+                record.tag = format::Tag::kTime;
+                break;
             default:
                 return false;
         }
@@ -77,12 +82,33 @@ public:
 
     bool reached_end() const { return cursor_ == end_; }
 
+    const uint32_t* cursor() const { return cursor_; }
+
+    struct Name {
+        std::string_view text;
+        bool is_native;
+        uint64_t ticks;
+    };
+    const Name& latest_name() const { return name_; }
+
 private:
+    size_t read_name(size_t words_left) {
+        format::ThreadName head;
+        if (format::record_words(sizeof head) > words_left) return 0;
+        memcpy(&head, cursor_ + 1, sizeof head);
+        const size_t words = format::record_words(sizeof head + head.bytes);
+        if (words > words_left) return 0;
+        const char* text = reinterpret_cast<const char*>(cursor_ + 1) + sizeof head;
+        name_ = {{text, head.bytes}, head.is_native != 0, ticks_};
+        return words;
+    }
+
     size_t read_mark(Record& record, size_t words_left) const {
         format::Mark& mark = record.mark;
         if (1 + sizeof mark / 4 > words_left) return 0;
         memcpy(&mark, cursor_ + 1, sizeof mark);
-        const size_t words = 1 + (sizeof mark + mark.name_bytes + mark.arguments_bytes + 3) / 4;
+        const size_t words =
+            format::record_words(sizeof mark + mark.name_bytes + mark.arguments_bytes);
         if (words > words_left) return 0;
         const char* text = reinterpret_cast<const char*>(cursor_ + 1) + sizeof mark;
         record.mark_name = {text, mark.name_bytes};
@@ -93,6 +119,7 @@ private:
     const uint32_t* cursor_;
     const uint32_t* const end_;
     uint64_t ticks_;
+    Name name_{};
 };
 
 }  // namespace distprof

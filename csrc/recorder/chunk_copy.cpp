@@ -5,16 +5,15 @@
 namespace distprof {
 namespace {
 
+using format::chunk_offset;
 using format::ChunkHeader;
 
 constexpr size_t kLargestBatchChunks = 256;
 // Chunks that change hands are missing from the copy meanwhile, so most of the ring must stay.
 constexpr size_t kFewestBatchesInRing = 4;
 
-size_t offset_of(size_t slot) { return format::kCallsHeaderBytes + slot * format::kChunkBytes; }
-
 size_t offset_of_word(size_t slot, size_t word) {
-    return offset_of(slot) + sizeof(ChunkHeader) + word * sizeof(uint32_t);
+    return chunk_offset(slot) + sizeof(ChunkHeader) + word * sizeof(uint32_t);
 }
 
 bool has_news(const ChunkHeader& header, const ChunkHeader& copied) {
@@ -25,19 +24,19 @@ bool has_news(const ChunkHeader& header, const ChunkHeader& copied) {
 }  // namespace
 
 ChunkCopy::ChunkCopy(const PlainFile& copy) {
-    for (size_t slot = 0, size = copy.size(); offset_of(slot) < size; ++slot) {
+    for (size_t slot = 0, size = copy.size(); chunk_offset(slot) < size; ++slot) {
         copied_.emplace_back();
-        remember(slot, copy.read<ChunkHeader>(offset_of(slot)));
+        remember(slot, copy.read<ChunkHeader>(chunk_offset(slot)));
     }
 }
 
 void ChunkCopy::remember(size_t slot, const ChunkHeader& header) {
     if (const ChunkHeader& old = copied_[slot]; old.generation) {
-        slots_.erase({old.thread_serial, old.position});
+        slots_.erase(static_cast<uint32_t>(old.generation));
     }
     copied_[slot] = header;
     if (!header.generation) return;
-    slots_[{header.thread_serial, header.position}] = slot;
+    slots_[static_cast<uint32_t>(header.generation)] = slot;
     slots_in_use_ = std::max(slots_in_use_, static_cast<uint32_t>(slot + 1));
 }
 
@@ -80,7 +79,7 @@ std::vector<size_t> ChunkCopy::changed_slots(const PlainFile& source, size_t slo
     copied_.resize(std::max(copied_.size(), slot_count));
     std::map<uint64_t, size_t> by_generation;
     for (size_t slot = 0; slot < slot_count; ++slot) {
-        const auto header = source.read<ChunkHeader>(offset_of(slot));
+        const auto header = source.read<ChunkHeader>(chunk_offset(slot));
         if (has_news(header, copied_[slot])) by_generation[header.generation] = slot;
     }
     std::vector<size_t> slots;
@@ -92,18 +91,18 @@ std::vector<size_t> ChunkCopy::changed_slots(const PlainFile& source, size_t slo
 // copied while still open is completed first, or withdrawn if its end has been overwritten.
 void ChunkCopy::add_predecessor(const PlainFile& source, ChunkHeader header, Batch& batch) const {
     const auto is_predecessor = [&header](const ChunkHeader& other) {
-        return other.generation && other.thread_serial == header.thread_serial &&
-               other.position + 1 == header.position;
+        return other.generation &&
+               static_cast<uint32_t>(other.generation) == header.previous_generation;
     };
     const auto held = std::find_if(batch.begin(), batch.end(), [&](const auto& entry) {
         return is_predecessor(entry.second.header);
     });
-    const auto copied = slots_.find({header.thread_serial, header.position - 1});
+    const auto copied = slots_.find(header.previous_generation);
     if (held == batch.end() && (copied == slots_.end() || batch.count(copied->second))) return;
 
     const size_t slot = held != batch.end() ? held->first : copied->second;
     const ChunkHeader known = held != batch.end() ? held->second.header : copied_[slot];
-    const auto now = source.read<ChunkHeader>(offset_of(slot));
+    const auto now = source.read<ChunkHeader>(chunk_offset(slot));
     if (now.generation == known.generation && now.used_words == known.used_words) return;
     std::optional<Change> change = read_change(source, slot);
     batch[slot] = change && is_predecessor(change->header) ? std::move(*change) : Change{};
@@ -111,8 +110,8 @@ void ChunkCopy::add_predecessor(const PlainFile& source, ChunkHeader header, Bat
 
 std::optional<ChunkCopy::Change> ChunkCopy::read_change(const PlainFile& source,
                                                         size_t slot) const {
-    const auto generation = source.read<uint64_t>(offset_of(slot));
-    Change change{source.read<ChunkHeader>(offset_of(slot)), 0, {}};
+    const auto generation = source.read<uint64_t>(chunk_offset(slot));
+    Change change{source.read<ChunkHeader>(chunk_offset(slot)), 0, {}};
     if (!has_news(change.header, copied_[slot])) return std::nullopt;
     if (change.header.generation == copied_[slot].generation) {
         change.first_word = copied_[slot].used_words;
@@ -121,7 +120,7 @@ std::optional<ChunkCopy::Change> ChunkCopy::read_change(const PlainFile& source,
     const bool is_whole = source.read(offset_of_word(slot, change.first_word), change.words.data(),
                                       change.words.size() * sizeof(uint32_t)) &&
                           change.header.generation == generation &&
-                          source.read<uint64_t>(offset_of(slot)) == generation;
+                          source.read<uint64_t>(chunk_offset(slot)) == generation;
     if (!is_whole) return std::nullopt;
     return change;
 }
@@ -140,26 +139,26 @@ void ChunkCopy::write(const Batch& batch, PlainFile& copy) {
         if (has_grown(slot, change)) {
             write_words(slot, change);
         } else if (copied_[slot].generation) {
-            copy.write(offset_of(slot), uint64_t{0});
+            copy.write(chunk_offset(slot), uint64_t{0});
         }
     }
     copy.sync();
 
     for (const auto& [slot, change] : batch) {
         if (has_grown(slot, change)) {
-            copy.write(offset_of(slot) + offsetof(ChunkHeader, used_words),
+            copy.write(chunk_offset(slot) + offsetof(ChunkHeader, used_words),
                        change.header.used_words);
         } else if (change.header.generation) {
             ChunkHeader unpublished = change.header;
             unpublished.generation = 0;
-            copy.write(offset_of(slot), unpublished);
+            copy.write(chunk_offset(slot), unpublished);
             write_words(slot, change);
         }
     }
     copy.sync();
 
     for (const auto& [slot, change] : batch) {
-        if (!has_grown(slot, change)) copy.write(offset_of(slot), change.header.generation);
+        if (!has_grown(slot, change)) copy.write(chunk_offset(slot), change.header.generation);
         remember(slot, change.header);
     }
     copy.write(offsetof(format::CallsHeader, chunks_in_use), slots_in_use_);

@@ -19,8 +19,6 @@ public:
     void update(const PlainFile& source, PlainFile& copy, const std::function<void()>& copy_notes);
 
 private:
-    using PlaceInThread = std::pair<uint32_t, uint32_t>;  // Its serial, and the position.
-
     struct Change {
         format::ChunkHeader header;  // With a generation of 0, the chunk is only withdrawn.
         uint32_t first_word;
@@ -35,7 +33,7 @@ private:
     void remember(size_t slot, const format::ChunkHeader& header);
 
     std::vector<format::ChunkHeader> copied_;
-    std::map<PlaceInThread, size_t> slots_;
+    std::map<uint32_t, size_t> slots_;  // By the low half of the generation.
     uint32_t slots_in_use_ = 0;
 };
 

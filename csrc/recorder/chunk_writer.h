@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "recorder/open_calls.h"
@@ -12,7 +13,7 @@ namespace distprof {
 class ChunkWriter {
 public:
     ChunkWriter(const OpenCalls& calls, Stream& stream, uint32_t thread_id);
-    ~ChunkWriter() { give_back(); }
+    ~ChunkWriter();
     ChunkWriter(const ChunkWriter&) = delete;
     ChunkWriter& operator=(const ChunkWriter&) = delete;
 
@@ -29,6 +30,9 @@ public:
 
     // The name is cut to the format's limit, and arguments beyond theirs are left out.
     void mark(format::Mark mark, std::string_view name, std::string_view arguments, uint64_t now);
+
+    // It goes with the calls, so that it takes no room once they are gone.
+    void name_thread(std::string_view name, bool is_native);
 
     void count(format::Loss loss, int64_t amount) { stream_.ring.count(loss, amount); }
 
@@ -58,7 +62,10 @@ private:
 
     // Leaves room for `words`, with `now` as the time of the previous record.
     DISTPROF_COLD void make_room(size_t words, uint64_t now) noexcept;
-    void begin_chunk(uint64_t now);
+    void begin_chunk(size_t words, uint64_t now);
+    Ring::Lease take_chunk(size_t words);
+    size_t name_words() const;
+    uint32_t* put_name(uint32_t* cursor) const;
     void give_back();
 
     uint32_t* cursor_ = nullptr;
@@ -72,6 +79,11 @@ private:
     const uint32_t thread_serial_;
     const uint32_t thread_id_;
     uint32_t position_ = 0;
+    uint32_t previous_generation_ = 0;
+    Ring::Lease lease_;
+    std::optional<uint64_t> standby_ticks_;  // As the ring gave the chunk out.
+    std::string name_;
+    bool is_name_native_ = true;
     // Takes the records when the ring has no chunk to give. Until then its pages are untouched.
     const std::unique_ptr<format::Chunk> scratch_;
 };

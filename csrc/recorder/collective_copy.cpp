@@ -8,12 +8,9 @@ namespace distprof {
 namespace {
 
 using format::Collective;
+using format::collective_offset;
 
 constexpr size_t kBlockSlots = 1024;
-
-size_t offset_of(size_t slot) {
-    return sizeof(format::CollectivesHeader) + slot * sizeof(Collective);
-}
 
 size_t slot_count_of(const PlainFile& file) {
     const size_t count = file.read<format::CollectivesHeader>(0).slots_in_use;
@@ -21,7 +18,7 @@ size_t slot_count_of(const PlainFile& file) {
 }
 
 void read_slots(const PlainFile& file, size_t first, std::vector<Collective>& records) {
-    if (!file.read(offset_of(first), records.data(), records.size() * sizeof(Collective))) {
+    if (!file.read(collective_offset(first), records.data(), records.size() * sizeof(Collective))) {
         throw_errno(EIO);
     }
 }
@@ -80,7 +77,7 @@ void CollectiveCopy::write(const std::vector<Change>& changes, PlainFile& copy) 
     // The count hides these until they are whole.
     copied_.resize(changes.back().slot + 1);
     for (auto each = first_new; each != changes.end(); ++each) copied_[each->slot] = each->record;
-    copy.write(offset_of(old_count), &copied_[old_count],
+    copy.write(collective_offset(old_count), &copied_[old_count],
                (copied_.size() - old_count) * sizeof(Collective));
     copy.sync();
     copy.write(offsetof(format::CollectivesHeader, slots_in_use), uint64_t{copied_.size()});
@@ -91,7 +88,8 @@ template <class Step>
 void CollectiveCopy::write_step(const std::vector<Change>& changes, PlainFile& copy, Step step) {
     size_t first = 0, end = 0;
     const auto write_run = [&] {
-        copy.write(offset_of(first), copied_.data() + first, (end - first) * sizeof(Collective));
+        copy.write(collective_offset(first), copied_.data() + first,
+                   (end - first) * sizeof(Collective));
     };
     for (const auto& [slot, record] : changes) {
         const Collective before = copied_[slot];

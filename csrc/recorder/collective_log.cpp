@@ -6,11 +6,11 @@
 namespace distprof {
 namespace {
 
-constexpr size_t kFirstSlots = 200;
+using format::collective_offset;
 
-size_t bytes_for(size_t slots) {
-    return sizeof(format::CollectivesHeader) + slots * sizeof(format::Collective);
-}
+constexpr size_t kFirstSlots = 200;
+constexpr size_t kSlotsPerStandbySlot = 4;  // What standby may take from windows.
+constexpr size_t kSlotsBetweenDrops = 8192;
 
 bool is_unfinished(const format::Collective& collective) {
     return collective.end_source == format::EndSource::kUnfinished;
@@ -28,12 +28,12 @@ format::CollectivesHeader& CollectiveLog::header() const {
 }
 
 format::Collective* CollectiveLog::slots() const {
-    return reinterpret_cast<format::Collective*>(file_->data() + bytes_for(0));
+    return reinterpret_cast<format::Collective*>(file_->data() + collective_offset(0));
 }
 
 bool CollectiveLog::open() noexcept try {
     if (!file_ && capacity_slots_) {
-        file_.emplace(path_, bytes_for(kFirstSlots), bytes_for(capacity_slots_));
+        file_.emplace(path_, collective_offset(kFirstSlots), collective_offset(capacity_slots_));
         format::publish(header().magic, format::kCollectivesMagic);
     }
     return capacity_slots_;
@@ -42,22 +42,33 @@ bool CollectiveLog::open() noexcept try {
     return false;
 }
 
-size_t CollectiveLog::take_slot() noexcept {
+// One that hangs is the one that matters most, however many others pass meanwhile.
+std::optional<size_t> CollectiveLog::take_finished(SlotQueue& queue) noexcept {
+    for (size_t tries = std::min(queue.size(), kFirstSlots); tries && queue.size(); --tries) {
+        const size_t slot = queue.pop();
+        if (!is_unfinished(slots()[slot])) return slot;
+        queue.push(slot);
+    }
+    return std::nullopt;
+}
+
+size_t CollectiveLog::take_slot(bool is_standby) noexcept {
     const size_t in_use = header().slots_in_use;
     if (in_use < capacity_slots_) {
-        if (bytes_for(in_use + 1) <= file_->reserved_bytes() ||
-            !file_->reserve(bytes_for(std::min(2 * in_use, capacity_slots_)))) {
+        if (collective_offset(in_use + 1) <= file_->reserved_bytes() ||
+            !file_->reserve(collective_offset(std::min(2 * in_use, capacity_slots_)))) {
             format::publish(header().slots_in_use, in_use + 1);
             return in_use;
         }
         capacity_slots_ = in_use;
     }
-    ring_.count(format::Loss::kLostCollective);
-    // One that hangs is the one that matters most, however many others pass meanwhile.
-    for (size_t tried = 1; tried < kFirstSlots && is_unfinished(slots()[next_slot_]); ++tried) {
-        next_slot_ = (next_slot_ + 1) % in_use;
+    if (!is_standby || standby_slots_.size() >= in_use / kSlotsPerStandbySlot) {
+        if (const auto slot = take_finished(standby_slots_)) return *slot;
+        if (standby_slots_.size() >= in_use / kSlotsPerStandbySlot) return standby_slots_.pop();
     }
-    return std::exchange(next_slot_, (next_slot_ + 1) % in_use);
+    ring_.count(format::Loss::kLostCollective);
+    if (const auto slot = take_finished(window_slots_)) return *slot;
+    return window_slots_.size() ? window_slots_.pop() : 0;
 }
 
 CollectiveLog::Entry CollectiveLog::add(format::Collective collective) noexcept {
@@ -66,7 +77,10 @@ CollectiveLog::Entry CollectiveLog::add(format::Collective collective) noexcept 
         ring_.count(format::Loss::kLostCollective);
         return {};
     }
-    const Entry entry{++last_serial_, take_slot()};
+    const bool is_standby = ring_.is_in_standby();
+    const Entry entry{++last_serial_, take_slot(is_standby)};
+    (is_standby ? standby_slots_ : window_slots_).push(entry.slot);
+    collective.previous_slot = static_cast<uint32_t>(ring_.header().newest_collective_slot);
     format::Collective& record = slots()[entry.slot];
     count_unfinished(record, -1);
     format::publish(record.serial, collective.serial = 0);
@@ -84,10 +98,18 @@ void CollectiveLog::count_unfinished(const format::Collective& record, int amoun
     }
 }
 
+void CollectiveLog::drop_pages() noexcept {
+    std::unique_lock lock(mutex_);
+    if (last_serial_ < serial_at_drop_ + kSlotsBetweenDrops) return;
+    serial_at_drop_ = last_serial_;
+    lock.unlock();
+    file_->drop_pages(0, file_->reserved_bytes());
+}
+
 void CollectiveLog::release() noexcept {
     const std::lock_guard lock(mutex_);
     capacity_slots_ = 0;
-    if (file_) file_->release(bytes_for(header().slots_in_use));
+    if (file_) file_->release(collective_offset(header().slots_in_use));
 }
 
 }  // namespace distprof

@@ -8,6 +8,7 @@
 #include "format.h"
 #include "recorder/mapped_file.h"
 #include "recorder/ring.h"
+#include "recorder/slot_queue.h"
 
 namespace distprof {
 
@@ -33,6 +34,9 @@ public:
         count_unfinished(slots()[entry.slot], 1);
     }
 
+    // Now and then, takes the file's pages out of this process's memory. For the background thread.
+    void drop_pages() noexcept;
+
     void release() noexcept;
 
 private:
@@ -40,15 +44,18 @@ private:
     format::Collective* slots() const;
     void count_unfinished(const format::Collective& record, int amount) const;
     bool open() noexcept;
-    size_t take_slot() noexcept;
+    size_t take_slot(bool is_standby) noexcept;
+    std::optional<size_t> take_finished(SlotQueue& queue) noexcept;
 
     const std::string path_;
     const Ring& ring_;
     std::mutex mutex_;
     std::optional<MappedFile> file_;
     size_t capacity_slots_;
-    size_t next_slot_ = 0;
+    // Standby may go on for days after a window, and must not erase it.
+    SlotQueue window_slots_, standby_slots_;
     uint64_t last_serial_ = 0;
+    uint64_t serial_at_drop_ = 0;
 };
 
 }  // namespace distprof

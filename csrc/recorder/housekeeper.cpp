@@ -47,7 +47,7 @@ void Housekeeper::pause() noexcept {
 void Housekeeper::run() {
     while (!stopping_) {
         format::publish(stream_.ring.header().heartbeat_ticks, clock::ticks());
-        stream_.ring.prepare_ahead();
+        stream_.tend();
 
         const int64_t now = now_ns();
         if (now >= next_point_ns_) {

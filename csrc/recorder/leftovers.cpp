@@ -55,11 +55,11 @@ std::optional<PlainFile> claim(const LocalStream& stream, bool waits) {
     auto origin = PlainFile::if_present(AT_FDCWD, stream.path(kOriginSuffix), O_RDONLY);
     if (!origin) return std::nullopt;
     if (!origin->size() && !is_older_than(stream, kLongestStartSeconds)) return std::nullopt;
-    // The origin's lock does not tell a live writer from another rescuer.
-    if (waits && has_writer(stream)) return std::nullopt;
-    const bool is_ours = flock(origin->descriptor(), waits ? LOCK_EX : LOCK_EX | LOCK_NB) == 0 &&
-                         access(stream.path(kOriginSuffix).c_str(), F_OK) == 0;
-    if (!is_ours) return std::nullopt;
+    // Whoever holds the origin's lock may be a live writer or another rescuer.
+    const bool is_ours =
+        flock(origin->descriptor(), LOCK_EX | LOCK_NB) == 0 ||
+        (waits && !has_writer(stream) && flock(origin->descriptor(), LOCK_EX) == 0);
+    if (!is_ours || access(stream.path(kOriginSuffix).c_str(), F_OK) != 0) return std::nullopt;
     return origin;
 }
 

@@ -88,6 +88,12 @@ void MappedFile::prefault(size_t offset, size_t bytes) const noexcept {
     }
 }
 
+void MappedFile::drop_pages(size_t offset, size_t bytes) const noexcept {
+    const auto page = static_cast<size_t>(getpagesize());
+    const size_t first = (offset + page - 1) / page * page, end = (offset + bytes) / page * page;
+    if (first < end) madvise(data_ + first, end - first, MADV_DONTNEED);
+}
+
 void MappedFile::release(size_t final_bytes) noexcept {
     const std::lock_guard lock(resize_mutex_);
     released_ = true;

@@ -30,6 +30,10 @@ public:
     // Takes the page faults of a reserved range now, and leaves its contents as they are.
     void prefault(size_t offset, size_t bytes) const noexcept;
 
+    // Takes the whole pages of a range out of this process's memory. Their contents stay in the
+    // file, so any thread may use them meanwhile, at the price of a page fault.
+    void drop_pages(size_t offset, size_t bytes) const noexcept;
+
     // Cuts the file to `final_bytes` and lets go of it. The addresses stay writable, for any
     // thread that is still in the middle of an event.
     void release(size_t final_bytes) noexcept;

@@ -13,6 +13,7 @@
 #include "recorder/mirror_bindings.h"
 #include "recorder/monitoring.h"
 #include "recorder/process_controls.h"
+#include "recorder/pruner_bindings.h"
 #include "recorder/threads.h"
 #include "recorder/torch_ranges.h"
 
@@ -112,4 +113,5 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     bind_collectives(module);
     bind_levels(module);
     bind_mirror(module);
+    bind_pruner(module);
 }

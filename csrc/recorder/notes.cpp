@@ -31,8 +31,10 @@ bool Notes::append(format::NoteKind kind, std::string_view head, std::string_vie
     size_t& share_used = bytes_by_kind_[static_cast<size_t>(kind)];
     if (share_used + bytes > kShareBytes) return false;
     const size_t end = used_bytes_ + bytes;
-    if (end > file_.reserved_bytes() && file_.reserve(end + std::min(end, kLargestStepBytes))) {
-        return false;
+    if (end > file_.reserved_bytes()) {
+        if (file_.reserve(end + std::min(end, kLargestStepBytes))) return false;
+        // Nothing here reads them again. The header's page stays.
+        if (used_bytes_ > kLargestStepBytes) file_.drop_pages(1, used_bytes_ - 1);
     }
     char* cursor = file_.data() + used_bytes_;
     for (const std::string_view part : {bytes_of(note), head, tail}) {

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "format.h"
@@ -27,22 +28,40 @@ public:
 
     uint64_t next_generation() { return ++generation_; }
 
-    // A chunk whose generation is 0, or null if live threads hold them all. It is never recycled
-    // while it is held, so a hung thread keeps its stack.
-    format::Chunk* acquire() noexcept;
-    void retire(format::Chunk* chunk, uint32_t calls) noexcept;
+    bool is_in_standby() const {
+        return __atomic_load_n(reinterpret_cast<uint32_t*>(&header().level), __ATOMIC_RELAXED) ==
+               static_cast<uint32_t>(format::Level::kStandby);
+    }
 
-    // Reserves and faults in the chunks that come next. For the background thread.
+    // A chunk that is held is never recycled, so a hung thread keeps its stack.
+    struct Lease {
+        format::Chunk* chunk = nullptr;
+        uint32_t calls = 0;                     // Those of the threads that have had it.
+        uint32_t spare_words = 0;               // What the last of them left for another.
+        std::optional<uint64_t> standby_ticks;  // Which spell of standby it began in, if any.
+    };
+
+    // The chunk's generation is 0. It is null if live threads hold them all.
+    Lease acquire() noexcept;
+    // One that an ended thread has lately left with that much room, or null.
+    Lease acquire_rest(size_t words) noexcept;
+    void retire(Lease lease) noexcept;
+
+    // These two are for the background thread. This reserves and faults in the next chunks.
     void prepare_ahead() noexcept;
+    // Retired chunks would otherwise count as the program's memory.
+    void drop_behind() noexcept;
 
     void release() noexcept;
 
 private:
-    struct Retired {
-        format::Chunk* chunk;
-        uint32_t calls;
-    };
+    using Queue = std::deque<Lease>;  // Oldest first.
 
+    format::Chunk* take_fresh();
+    format::Chunk* recycle(Queue& queue);
+    Lease take(Queue& queue, size_t index);
+    void hold(const format::Chunk* chunk);
+    size_t offset_in_file(const format::Chunk* chunk) const;
     size_t lead_chunks() const;
     size_t reserved_chunks() const;
     void stop_growing(int error);
@@ -58,7 +77,10 @@ private:
     size_t chunks_in_use_ = 0;
     size_t prepared_fresh_ = 0;    // Chunks below this index have been faulted in.
     size_t prepared_retired_ = 0;  // So have this many at the front of retired_.
-    std::deque<Retired> retired_;
+    size_t dropped_retired_ = 0;   // drop_behind() has seen to this many.
+    Queue retired_;
+    // Written wholly in standby, which may go on for days after a window and must not erase it.
+    Queue retired_in_standby_;
 };
 
 }  // namespace distprof

@@ -31,17 +31,6 @@ bool Stream::add_note(format::NoteKind kind, std::string_view head, std::string_
     return added;
 }
 
-uint32_t Stream::add_thread(uint32_t thread_id) {
-    const std::lock_guard lock(threads_mutex_);
-    thread_ids_.insert(thread_id);
-    return ++last_thread_serial_;
-}
-
-bool Stream::has_thread(uint32_t thread_id) {
-    const std::lock_guard lock(threads_mutex_);
-    return thread_ids_.count(thread_id);
-}
-
 uint32_t Stream::name_id(format::NameKind kind, std::string_view function, std::string_view file,
                          std::string_view package, uint32_t line) {
     std::string text;
@@ -71,7 +60,15 @@ void Stream::add_clock_point() noexcept {
     add_note(format::NoteKind::kClockPoint, bytes_of(clock::take_point()));
 }
 
+void Stream::tend() noexcept {
+    ring.prepare_ahead();
+    ring.drop_behind();
+    collectives.drop_pages();
+    pruner.poll();
+}
+
 void Stream::release() noexcept {
+    pruner.finish();
     collectives.release();
     notes.release();
     ring.release();

@@ -6,11 +6,11 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "recorder/collective_log.h"
 #include "recorder/doorbell.h"
 #include "recorder/notes.h"
+#include "recorder/pruner.h"
 #include "recorder/ring.h"
 
 namespace distprof {
@@ -28,13 +28,12 @@ public:
     Notes notes;
     Ring ring;
     CollectiveLog collectives;
+    Pruner pruner{ring};
 
     // Run once, by the next traced thread that takes a chunk.
     std::atomic<bool (*)()> errand{nullptr};
 
-    // Returns the thread's serial.
-    uint32_t add_thread(uint32_t thread_id);
-    bool has_thread(uint32_t thread_id);
+    uint32_t next_thread_serial() { return ++last_thread_serial_; }
 
     // Equal names get one id, so that short-lived code objects take no room.
     uint32_t name_id(format::NameKind kind, std::string_view function, std::string_view file = {},
@@ -43,15 +42,17 @@ public:
     void add_fact(std::string_view fields) noexcept;
     void add_clock_point() noexcept;
 
+    // Readies the pages that come next, and keeps memory and disk within bounds. For the
+    // background thread.
+    void tend() noexcept;
+
     void release() noexcept;
 
 private:
     Stream(const std::string& path_stem, size_t buffer_bytes, const format::ClockPoint& start);
     bool add_note(format::NoteKind kind, std::string_view head, std::string_view tail = {});
 
-    std::mutex threads_mutex_;
-    uint32_t last_thread_serial_ = 0;
-    std::unordered_set<uint32_t> thread_ids_;
+    std::atomic<uint32_t> last_thread_serial_{0};
     std::mutex names_mutex_;
     std::unordered_map<size_t, uint32_t> name_ids_;  // By hash: the text itself is on disk.
 };

@@ -65,11 +65,6 @@ void detach_at_thread_exit() {
     pthread_setspecific(key, &slot);
 }
 
-void note_name(TracedThread& thread, const char* topic, const std::string& name) {
-    const std::string thread_id = std::to_string(thread.stack.log().thread_id());
-    thread.stream->add_fact(std::string(topic) + '\0' + thread_id + '\0' + name);
-}
-
 }  // namespace
 
 #ifndef Py_GIL_DISABLED
@@ -116,7 +111,7 @@ TracedThread* attach(Interpreter::Frame running) noexcept try {
 
     char native_name[16] = {};
     pthread_getname_np(pthread_self(), native_name, sizeof native_name);
-    note_name(*thread, "native_thread", native_name);
+    thread->stack.log().name_thread(native_name, true);
     if (!running) note_python_name(*thread);
     thread->stack.inherit(running, period->start_ticks, [&period](Interpreter::Frame frame) {
         return period->first_frames->flag_of(frame, Interpreter::code(frame));
@@ -155,7 +150,7 @@ void note_python_name(TracedThread& thread) noexcept try {
     if (!self) return;
     const Owned attributes = own_or_clear(PyObject_GenericGetDict(self.get(), nullptr));
     if (const Owned name = item_of(attributes.get(), "_name")) {
-        note_name(thread, "thread", text_of(name.get()));
+        thread.stack.log().name_thread(text_of(name.get()), false);
     }
 } catch (const std::bad_alloc&) {
     // The thread keeps its native name.

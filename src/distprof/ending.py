@@ -24,6 +24,10 @@ from distprof.timeline.model import Stretch, Timeline
 # The trace of a larger job takes too long, and too much memory, to make on its time.
 _MOST_RANKS = 64
 
+_own_claims: dict[
+    tuple[Path, str, str], Path
+] = {}  # The latest, by recording, output and occasion.
+
 
 def write(recording: Path, output: Path, options: Options) -> None:
     timeline = Timeline.read([recording])
@@ -180,4 +184,8 @@ def _claim(recording: Path, seat: Seat, occasion: str) -> bool:
         return claim.read_text() == seat.id  # It was killed while it wrote.
     with open(descriptor, "w") as file:
         file.write(seat.id)
+    # The one before was for a block that no trace will show again.
+    if (earlier := _own_claims.get((recording, seat.output, occasion), claim)) != claim:
+        earlier.unlink(missing_ok=True)
+    _own_claims[recording, seat.output, occasion] = claim
     return True

@@ -10,11 +10,12 @@ import time
 from pathlib import Path
 from typing import Self
 
-from distprof import messages
+from distprof import layout, messages
 from distprof.capture import (
     _recorder,
     collectives,
     deaths,
+    family,
     folder,
     helpers,
     job,
@@ -105,7 +106,8 @@ class Tracer:
                 ending.write_for_job(path, seat, self._options)
             else:
                 ending.write_own(path, output, self._options, stretch)
-        run.is_saved = self._session is None
+        if self._session is None:
+            self._mark_saved(run)
         return output
 
     def __enter__(self) -> Self:
@@ -129,6 +131,11 @@ class Tracer:
             self._watch.stop()
         run.recording.leave(run.stop_ns)
         return run
+
+    def _mark_saved(self, run: _Run) -> None:
+        run.is_saved = True
+        if run.recording is self._own_recording:
+            family.let_go(run.recording.id, run.seat_files)
 
     def _join_outer(self, outer: session.Session) -> Recording:
         if not (outer.ticket.c_calls or self._options.ignore_c_function):
@@ -164,7 +171,7 @@ class Tracer:
 
                 with folder.reading(run.recording.path, run.recording.id) as path:
                     ending.write_if_last(path, seat, self._options, has_failed)
-                run.is_saved = True
+                self._mark_saved(run)
             else:
                 self.save()
         except Exception as error:  # Whatever it is, it must not end the job.
@@ -192,6 +199,7 @@ class _Run:
         self.recording = recording
         self.pid = os.getpid()
         self.streams: set[str] = set()
+        self.seat_files: dict[str, str] = {}  # By stream.
         self.start_ns = time.monotonic_ns()
         self.stop_ns: int | None = None
         self.is_saved = False
@@ -203,5 +211,6 @@ class _Run:
         self.stop_ns = None
         if seat := recording.seat:
             seat.block, seat.streams, seat.start_monotonic_ns = self._block, [stream], self.start_ns
+            self.seat_files[stream] = layout.seat_file(seat.id)
             seat.options = options.helper_values()
             recording.stand_by()

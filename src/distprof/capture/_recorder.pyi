@@ -51,6 +51,20 @@ def wake_at(monotonic_ns: int, /) -> None:
     """Have the courier call then too. It replaces the last such time."""
 
 def call_on_main_thread(function: Callable[[], None], /) -> bool: ...
+def signal_parent(calls_path: bytes, /) -> None:
+    """Have the parent make room for this child."""
+
+def prune_family(
+    recording: bytes,
+    recording_id: str,
+    stream: str,
+    local_folder: bytes,
+    buffer_bytes: int,
+    earlier_blocks: dict[str, str],
+    /,
+) -> None:
+    """Until close(), cap the ended descendants and `earlier_blocks`, which gives their seats."""
+
 def stop() -> None:
     """End the calls. Facts can be added until close()."""
 

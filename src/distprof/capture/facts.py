@@ -57,7 +57,7 @@ def note_thread_names() -> None:
     """Threads that start and end while traced are named by the hook itself."""
     for thread in _python_threads().values():
         if thread.get("_native_id") and not str(thread.get("_name")).startswith("Dummy-"):
-            note("thread", thread["_native_id"], thread.get("_name"))
+            note("thread", thread["_native_id"], thread.get("_name"), _recorder.ticks())
 
 
 def note_idle_threads() -> None:

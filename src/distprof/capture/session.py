@@ -14,6 +14,7 @@ from distprof.capture import (
     collectives,
     deaths,
     facts,
+    family,
     loader_workers,
     mirror,
     rank,
@@ -111,11 +112,15 @@ class Session:
             local.native if local else None,
         )
         facts.note_process(parent_stream, origin)
-        if parent_stream:
-            parents_stem = stem.removesuffix(self.stream) + parent_stream
-            _recorder.follow_parent(os.fsencode(parents_stem + layout.CALLS_SUFFIX))
         if local:
             local.start(self._owner_pid == os.getpid())
+        family.enter(self.ticket, self.stream, stem)
+        if parent_stream:
+            parents_stem = stem.removesuffix(self.stream) + parent_stream
+            parents_calls = os.fsencode(parents_stem + layout.CALLS_SUFFIX)
+            _recorder.follow_parent(parents_calls)
+            if parent_stream.startswith(layout.host_name() + "-"):
+                _recorder.signal_parent(parents_calls)
         facts.note_thread_names()
         self._invitation.extend(self.ticket, self.stream)
 
@@ -127,6 +132,7 @@ class Session:
         except OSError as error:
             warn_untraced(error)
             return False
+        family.note_exit_of_forked_child()
         # The parent's users become one, which lasts as long as the parent's recording.
         self._users, plan = 0, Plan.decode(self.ticket.plan.encode())
         if self._director:

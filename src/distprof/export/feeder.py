@@ -76,7 +76,7 @@ class Feeder:
                 if share := self._cut.shares.get(process.stream):
                     self._feed_process(process, share)
             except _reader.BadInput:
-                self._losses["unreadable_processes"] += 1  # It was deleted meanwhile.
+                self._losses[process.files.loss_if_unreadable()] += 1
         self._output.limit(0, self._cut.stop_ns)
         for file in self._timeline.torch_files:
             if self._cut.ranks is None or file.rank in self._cut.ranks:

@@ -11,6 +11,8 @@ _LOST = {
     "overwritten_calls": "the oldest {calls} were overwritten. Raise buffer_size to keep more.",
     "unrecorded_calls": "{calls} found no room among so many threads. Raise buffer_size.",
     "lost_collectives": "{count} of the oldest collectives are lost. Raise buffer_size.",
+    "deleted_processes": "{count} of the oldest child processes were deleted to make room for "
+    "newer ones. Raise buffer_size to keep more.",
     "dropped_notes": "{count} names or notes found no room, so some calls show as (unknown).",
     "unreadable_torch_events": "{count} of torch's events could not be read.",
     "unreadable_processes": "the files of {count} of the processes could not be read.",

@@ -38,6 +38,9 @@ class CallsFile:
     def steps(self) -> bytes:
         """Each step's number and start ticks, as 64-bit integers. The last was still open."""
 
+    def thread_names(self) -> list[tuple[int, bool, int, bytes]]:
+        """A thread's id, whether the name is only the kernel's, when it was noted, and the name."""
+
     def open_stacks(self) -> list[tuple[int, int, list[tuple[int, int, bool]], dict[int, int]]]:
         """A thread's id, last ticks, open calls, and the ticks of recent entries by name id.
 

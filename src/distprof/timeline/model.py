@@ -174,7 +174,7 @@ class Timeline:
             try:
                 process = Process(files, is_glance)
             except (_reader.BadInput, ValueError) as error:
-                self.losses["unreadable_processes"] += 1
+                self.losses[files.loss_if_unreadable()] += 1
                 problem = f"{files.stream}: {error}"
                 continue
             has_process = True

@@ -15,6 +15,7 @@ from distprof.timeline.levels import Levels
 from distprof.timeline.present import Failure, open_threads
 from distprof.timeline.stream_files import StreamFiles
 from distprof.timeline.torch_windows import TorchWindow
+from distprof.timeline.thread_names import ThreadNames
 
 _POINTS_AT_A_GLANCE = 16
 _HELPERS = {
@@ -71,7 +72,7 @@ class Process:
         A glance reads only what shows where the process is now, and cannot be exported.
         """
         self.is_glance = is_glance
-        self._files = files  # Its paths may last only as long as it does.
+        self.files = files  # Its paths may last only as long as it does.
         self._folder, self.stream = files.recording, files.stream
         # Calls first: every name that they use is then already in the notes.
         self.calls_path = files.path(layout.CALLS_SUFFIX)
@@ -104,8 +105,7 @@ class Process:
         self._is_fork_without_torch = False
         self.command: list[str] = []
         self.torch_windows: dict[int, TorchWindow] = {}
-        self._thread_names: dict[int, str] = {}
-        self._native_thread_names: dict[int, str] = {}
+        self._thread_names = ThreadNames(self.calls)
         self.losses = Counter(self.calls.losses)
         self.losses["damaged_chunks"] += self.calls.damaged_chunks
         self.losses["damaged_notes"] += notes.is_damaged
@@ -177,9 +177,7 @@ class Process:
         return read_functions(_reader.NotesFile(self._notes_path))
 
     def thread_name(self, tid: int) -> str | None:
-        if tid == self.pid and tid not in self._thread_names:
-            return "MainThread"
-        return self._thread_names.get(tid) or self._native_thread_names.get(tid)
+        return self._thread_names.of(tid, tid == self.pid)
 
     def lacks_torch_events(self, functions: list[Function]) -> bool:
         """Whether it used torch after a fork had cut it off from torch's profiler."""
@@ -248,9 +246,7 @@ class Process:
                 group.ranks()  # Damage shows here.
                 self.groups[int(key)] = group
             case "thread":
-                self._thread_names[int(fields[0])] = fields[1]
-            case "native_thread":
-                self._native_thread_names[int(fields[0])] = fields[1]
+                self._thread_names.learn(int(fields[0]), fields[1], int(fields[2]))
             case "loss":
                 self.losses[fields[0]] += 1
             case "torch_opened":

@@ -22,7 +22,7 @@ _RECORD = np.dtype(
         *((name, "<i8") for name in ("serial", "start", "enqueued", "device_start", "end")),
         *(("sequence", "<i8"), ("bytes", "<i8"), ("thread", "<u4"), ("group", "<u4")),
         *(("peer", "<i4"), ("tag", "<i4"), ("operation", "u1"), ("is_on_device", "u1")),
-        *(("end_source", "u1"), ("reserved", "V5")),
+        *(("end_source", "u1"), ("reserved", "V1"), ("previous_slot", "<u4")),
     ]
 )
 _MAGIC, _HEADER_BYTES = b"DP_COLLS", 16
@@ -87,17 +87,34 @@ def convert(readings: Any, pairs: ClockPairs) -> Integers:
 
 def _read_records(process: Process) -> Rows:
     if process.is_glance:
-        # Both ends of the file, since the ring may have just wrapped.
-        newest = process.calls.newest_collective_slot
-        records = _read_slots(process, newest - _SLOTS_AT_A_GLANCE, newest + 1)
+        records = _read_latest(process)
         unfinished = np.count_nonzero(records["end_source"] == END_SOURCES["unfinished"])
         if unfinished >= process.calls.unfinished_collectives:
             return records
     return _read_slots(process, 0, None)
 
 
+def _read_latest(process: Process) -> Rows:
+    """They lie in runs, since the log wraps, and steps over windows and unfinished collectives."""
+    slot, records = process.calls.newest_collective_slot, np.zeros(0, _RECORD)
+    earliest = None
+    while True:
+        run = _read_slots(process, max(slot - _SLOTS_AT_A_GLANCE, 0), slot + 1)
+        records = np.concatenate([records, run])
+        serials, indexes = np.unique(records["serial"], return_index=True)
+        records = records[indexes]
+        if not len(records):
+            return records
+        unbroken = records[serials - np.arange(len(serials)) == serials[-1] - len(serials) + 1]
+        if len(unbroken) > _SLOTS_AT_A_GLANCE or unbroken["serial"][0] in (1, earliest):
+            break
+        earliest, slot = unbroken["serial"][0], int(unbroken["previous_slot"][0])
+    is_recent = serials >= serials[-1] - _SLOTS_AT_A_GLANCE
+    latest: Rows = records[is_recent | (records["end_source"] == END_SOURCES["unfinished"])]
+    return latest
+
+
 def _read_slots(process: Process, first: int, stop: int | None) -> Rows:
-    """A negative `first` counts back from the end of the file, as well as from its start."""
     try:
         with process.collectives_path.open("rb") as file:
             header = file.read(_HEADER_BYTES)
@@ -106,8 +123,7 @@ def _read_slots(process: Process, first: int, stop: int | None) -> Rows:
                 in_use, (os.fstat(file.fileno()).st_size - _HEADER_BYTES) // _RECORD.itemsize
             )
             stop = count if stop is None else min(stop, count)
-            spans = [(max(first, 0), stop), (max(count + first, stop), count)]
-            content, again = (b"".join(_read_span(file, *span) for span in spans) for _ in range(2))
+            content, again = (_read_span(file, first, stop) for _ in range(2))
     except OSError:
         header, in_use, count, content, again = b"", 0, 0, b"", b""
     whole = min(len(content), len(again)) // _RECORD.itemsize * header.startswith(_MAGIC)

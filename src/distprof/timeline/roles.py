@@ -75,11 +75,24 @@ def _nodes_of(processes: Sequence[Process]) -> list[_Node]:
         if node:
             node.streams.append(process)
         else:
-            node = _Node([process], by_stream.get(process.parent_stream))
+            parent = by_stream.get(process.parent_stream) or _deleter_of_parent(process, nodes)
+            node = _Node([process], parent)
             namesakes.append(node)
             nodes.append(node)
         by_stream[process.stream] = node
     return nodes
+
+
+def _deleter_of_parent(orphan: Process, nodes: list[_Node]) -> _Node | None:
+    """One that starts long after its parent has ended still has the variables of its rank."""
+    if not (orphan.parent_stream and orphan.variable_claims):
+        return None
+    for node in reversed(nodes):
+        for stream in node.streams:
+            is_kin = stream.host_key == orphan.host_key and stream.losses["deleted_processes"]
+            if is_kin and orphan.variable_claims[0] in stream.variable_claims:
+                return node
+    return None
 
 
 def _may_be_rank(node: _Node) -> bool:

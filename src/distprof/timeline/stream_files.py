@@ -23,6 +23,11 @@ class StreamFiles:
     def path(self, suffix: str) -> Path:
         return self._paths[suffix]
 
+    def loss_if_unreadable(self) -> str:
+        """A running job deletes its oldest ended children, also while it is being read."""
+        is_gone = not (self.is_local or self.path(layout.CALLS_SUFFIX).exists())
+        return "deleted_processes" if is_gone else "unreadable_processes"
+
     def hold_open(self) -> None:
         """Local files are removed when their process stops, which may be during the export."""
         for suffix, path in self._paths.items():
