@@ -7,6 +7,7 @@ from pathlib import Path
 
 import collectives
 import end_to_end
+import long_run
 import modes
 import per_call
 import start_up
@@ -19,7 +20,9 @@ _BENCHMARKS = {
     "collectives": (collectives, 41),
     "status": (status, 5),
     "start-up": (start_up, 41),
+    "long-run": (long_run, 10),  # Its rounds are minutes.
 }
+_ONLY_WHEN_NAMED = {"long-run"}
 
 
 def print_table(rows):
@@ -39,7 +42,7 @@ def main():
     # In the working folder, since the temporary one may be in memory.
     with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=".") as folder:
         for name, (module, rounds) in _BENCHMARKS.items():
-            if arguments.only in (None, name):
+            if arguments.only == name or not (arguments.only or name in _ONLY_WHEN_NAMED):
                 print(f"\n{module.__doc__.partition('\n')[0]}\n")
                 print_table(module.rows(Path(folder).absolute(), arguments.rounds or rounds))
 
