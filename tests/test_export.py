@@ -88,7 +88,7 @@ def test_truncated_recording_gives_what_is_left_and_counts_the_rest(workspace):
 def test_random_damage_gives_a_valid_trace_or_a_clear_error(workspace):
     workspace.traced(PROGRAM.replace("3000", "300"), "--ignore-c-function")
     recording, output = workspace / "trace.distprof", workspace / "damaged.json"
-    originals = {path: path.read_bytes() for path in sorted(recording.iterdir())}
+    originals = {p: p.read_bytes() for p in sorted(recording.iterdir()) if p.stat().st_size}
     randomly, exported = random.Random(0), 0
     for _ in range(150):
         for path, content in originals.items():

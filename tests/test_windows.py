@@ -61,7 +61,7 @@ def test_delay_and_duration_reach_children_and_a_blocked_main_thread(workspace):
     trace = workspace.traced(
         """
         import multiprocessing, sys, time
-        def is_on(): return bool(sys.monitoring.get_events(4))
+        def is_on(): return bool(sys.monitoring.get_events(4) & 1)
         def tick(): time.sleep(0.01)
         def follow(began):
             while not is_on(): tick()
@@ -89,7 +89,7 @@ def test_a_worker_follows_its_parents_steps(workspace, method):
         def serve(pipe):
             while True:
                 wanted = pipe.recv()
-                while wanted is not None and bool(sys.monitoring.get_events(4)) != wanted:
+                while wanted is not None and bool(sys.monitoring.get_events(4) & 1) != wanted:
                     time.sleep(0.001)
                 pipe.send(load())
         if __name__ == "__main__":

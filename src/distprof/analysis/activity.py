@@ -11,6 +11,7 @@ from typing import Literal
 from distprof.analysis.blocking import Wait
 from distprof.timeline import liveness
 from distprof.timeline.functions import Function
+from distprof.timeline.levels import STANDBY
 from distprof.timeline.model import Timeline
 from distprof.timeline.present import OpenThread
 from distprof.timeline.process import Process
@@ -205,7 +206,12 @@ def _has_exited(process: Process, threads: list[Thread]) -> bool:
     """A forked child of multiprocessing ends this way, without stopping the tracer."""
     is_in_exit = any(t.stack[-1].qualified_name in ("posix._exit", "os._exit") for t in threads)
     has_returned = all(each.tid != process.pid or not each.calls for each in process.open_threads)
-    return is_in_exit or (process.origin == "fork" and has_returned)
+    is_hooked = process.levels.now != STANDBY
+    return (
+        process.is_exiting
+        or is_in_exit
+        or (process.origin == "fork" and has_returned and is_hooked)
+    )
 
 
 def _thread_of(process: Process, thread: OpenThread) -> Thread:

@@ -57,9 +57,10 @@ class Director:
     def torch_level(self) -> int:
         return self._torch.running
 
-    def begin(self, stream: str) -> None:
+    def begin(self, stream: str, is_fork: bool = False) -> None:
         """Also in a forked child, which starts with no demands."""
         self._hook.disconnect()
+        self._hook.watches_exceptions = is_fork or "--multiprocessing-fork" in sys.orig_argv
         self._reset()
         self._torch.stream, self._is_running = stream, True
         marks.end_step = self._guarded(lambda: self._steps.end_manually())
@@ -123,7 +124,7 @@ class Director:
                 if self._is_running:
                     self._catch_up()
                     action(*arguments, **keywords)
-                    if not (self._has_windows or self._torch.running):
+                    if not (self._has_windows or self._torch.is_active):
                         self._steps.hand_over()
             except Exception as error:
                 self._report(error)
@@ -155,7 +156,7 @@ class Director:
     def _on_boundary(self, earlier_ticks: int) -> None:
         now_ns, done = time.monotonic_ns(), self._steps.done
         self._last_step_ns, self._step_ns = now_ns - (self._step_ns or now_ns), now_ns
-        if done > 1 and not (self._has_windows or self._torch.running):
+        if done > 1 and not (self._has_windows or self._torch.is_active):
             _recorder.begin_step(done, earlier_ticks or _recorder.ticks())
             return
         ticks = self._update(now_ns, may_start_torch=True)
@@ -254,7 +255,7 @@ class Director:
 
     def _finish_update(self) -> None:
         now_ns = time.monotonic_ns()
-        while self._unsaved and self._torch.is_settled:
+        while self._unsaved and self._torch.has_saved:
             self._note(self._unsaved.pop(), "saved", _recorder.ticks())
         self._has_windows = bool(self._unsaved) or any(
             each.is_open or not each.is_over(now_ns, self._steps.done)

@@ -7,7 +7,7 @@ import gc
 import sys
 
 from distprof.capture import _recorder, tool_ids
-from distprof.capture.plan import FULL, LIGHT
+from distprof.capture.plan import FULL, LIGHT, STANDBY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,18 +30,23 @@ class Hook:
     def __init__(self, c_calls: bool) -> None:
         self._tool = tool_ids.claim("distprof")
         self._c_calls = c_calls
+        # Even in standby. A child of multiprocessing keeps no trace of the one that ends it.
+        self.watches_exceptions = False
         self._events: dict[str, int] = {}
         self._shields: dict[str, staticmethod[..., object]] = {}
 
     def connect(self, level: int) -> None:
-        """After disconnect(). In standby there is nothing to connect."""
-        if level not in (LIGHT, FULL) or not self._is_ours():
-            return
+        """After disconnect()."""
         has_c_calls = self._c_calls and level == FULL
-        names = _PYTHON_EVENTS + _C_EVENTS if has_c_calls else _PYTHON_EVENTS
+        names: tuple[str, ...] = _PYTHON_EVENTS + _C_EVENTS if has_c_calls else _PYTHON_EVENTS
+        if level == STANDBY:
+            names = ("PY_UNWIND",) if self.watches_exceptions else ()
+        if not (names and self._is_ours()):
+            return
         self._events = {name: getattr(sys.monitoring.events, name) for name in names}
         for name, event in self._events.items():
-            callback = _recorder.CALLBACKS[name if level == FULL else f"light {name}"]
+            # In standby no thread is recorded, whichever callback is used.
+            callback = _recorder.CALLBACKS[f"light {name}" if level == LIGHT else name]
             sys.monitoring.register_callback(self._tool, event, callback)
         # While any tool monitors calls, a profiler that a builtin installs is told of that
         # builtin's return, without its call, and the profile module then fails. Profilers are
@@ -49,7 +54,8 @@ class Hook:
         installers = _PROFILER_INSTALLERS if has_c_calls else ()
         self._shields = {name: staticmethod(getattr(sys, name)) for name in installers}
         vars(sys).update(self._shields)
-        gc.callbacks.append(_recorder.CALLBACKS["gc"])
+        if level != STANDBY:
+            gc.callbacks.append(_recorder.CALLBACKS["gc"])
         sys.monitoring.set_events(self._tool, sum(self._events.values()))
 
     def disconnect(self) -> None:

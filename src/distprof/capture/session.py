@@ -138,11 +138,11 @@ class Session:
         if self._director:
             if not plan.has_window and plan.level != STANDBY:
                 plan.torch = self._director.torch_level
-            self._director.begin(self.stream)
+            self._director.begin(self.stream, is_fork=True)
             torch_events.continue_in_forked_child(self.stream)
         else:
             self._director = Director(self.ticket, lock, self._may_launch)
-            self._director.begin(self.stream)
+            self._director.begin(self.stream, is_fork=True)
             self._watch_torch()
         self.join(plan)
         return True

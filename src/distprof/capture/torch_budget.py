@@ -8,6 +8,7 @@ from distprof.capture import _recorder
 
 # Ranks that do the same work reach this after the same step, and so pause together.
 ENOUGH_EVENTS = 50_000
+_FIRST_WINDOW_FACTOR = 4  # So that a short trace has no pause in it.
 # Now the window closes, even in the middle of a step. The rest of 1 GB is for a late check.
 MOST_EVENTS = 250_000
 
@@ -24,6 +25,7 @@ class Budget:
         self._has_steps = False
         self._device_rate = _FIRST_DEVICE_EVENTS_PER_SECOND
         self._is_device_stuck = False
+        self.is_first_window = True
         self.begin_window()
 
     def begin_window(self, most_seconds: float = float("inf")) -> None:
@@ -32,7 +34,7 @@ class Budget:
         self._start = self._end = time.monotonic()
 
     def end_window(self) -> None:
-        self._end = time.monotonic()
+        self._end, self.is_first_window = time.monotonic(), False
 
     def learn(self, file_bytes: int, is_device_stuck: bool) -> None:
         """From the window that has ended, if it watched a GPU."""
@@ -47,7 +49,9 @@ class Budget:
 
     def has_enough(self, uses_gpu: bool, is_between_steps: bool) -> bool:
         waits_for_step = self._has_steps and not is_between_steps
-        return self._events(uses_gpu) >= (MOST_EVENTS if waits_for_step else ENOUGH_EVENTS)
+        is_patient = self.is_first_window and self._most_seconds == float("inf")
+        enough = min(ENOUGH_EVENTS * (_FIRST_WINDOW_FACTOR if is_patient else 1), MOST_EVENTS)
+        return self._events(uses_gpu) >= (MOST_EVENTS if waits_for_step else enough)
 
     def is_spent(self, uses_gpu: bool) -> bool:
         return self._events(uses_gpu) >= MOST_EVENTS

@@ -47,8 +47,13 @@ def start(
         _keeper.files = WindowFiles(ticket, stream)
     _keeper.waits_for_first_use, _keeper.is_device_only = waits_for_first_use, device_only
     _keeper.is_halted = False
-    _keeper.is_wanted = _keeper.must_close = True
+    _keeper.is_wanted = _keeper.must_close = _keeper.budget.is_first_window = True
     watch()
+
+
+def owes_a_save() -> bool:
+    """A stop or a flush is waiting for a CUDA graph capture to end."""
+    return bool(_keeper.window and _keeper.must_close)
 
 
 def needs_tending() -> bool:

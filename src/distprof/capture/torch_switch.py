@@ -37,6 +37,14 @@ class TorchSwitch:
         return self.wanted == self.running and not self.needs_flush
 
     @property
+    def is_active(self) -> bool:
+        return bool(self.running or self.wanted) or torch_events.owes_a_save()
+
+    @property
+    def has_saved(self) -> bool:
+        return self.is_settled and not torch_events.owes_a_save()
+
+    @property
     def is_starting(self) -> bool:
         return self.wanted > self.running
 
@@ -56,11 +64,11 @@ class TorchSwitch:
 
     def act_and_tend(self, is_between_steps: bool) -> None:
         self.act()
-        if self.running:
+        if self.is_active:
             torch_events.tend(is_between_steps)
 
     def act_from_courier(self, now_ns: int, is_stepping: bool) -> None:
-        if self.is_settled and not (self.running and torch_events.needs_tending()):
+        if self.is_settled and not (self.is_active and torch_events.needs_tending()):
             self._due_since_ns, self._has_asked_main = 0, False
             return
         self._due_since_ns = self._due_since_ns or now_ns
@@ -79,4 +87,4 @@ class TorchSwitch:
         self._has_asked_main = False
 
     def next_look_ns(self, now_ns: int) -> int:
-        return now_ns + _LOOK_NS if self.running or self.wanted else NEVER
+        return now_ns + _LOOK_NS if self.is_active else NEVER

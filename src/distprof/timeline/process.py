@@ -14,8 +14,8 @@ from distprof.timeline.functions import Function, decode_text, read_functions
 from distprof.timeline.levels import Levels
 from distprof.timeline.present import Failure, open_threads
 from distprof.timeline.stream_files import StreamFiles
-from distprof.timeline.torch_windows import TorchWindow
 from distprof.timeline.thread_names import ThreadNames
+from distprof.timeline.torch_windows import TorchWindow
 
 _POINTS_AT_A_GLANCE = 16
 _HELPERS = {
@@ -88,7 +88,7 @@ class Process:
         self.groups: dict[int, Group] = {}
         self.rendezvous = ""
         self.restart_count = 0
-        self.is_launcher = False
+        self.is_launcher = self.is_exiting = False
         self.levels = Levels()
         self.steps_done, self.step_start_ticks, self.last_step_ticks = self.calls.step_progress
         self.failure: Failure | None = None
@@ -235,6 +235,8 @@ class Process:
                 self.torch_windows[int(fields[0])].stopping_ticks = None
             case _ if topic in Levels.TOPICS:
                 self.levels.learn(topic, fields)
+            case "exiting":
+                self.is_exiting = True
             case "launcher":
                 self.is_launcher = True
             case "loader_worker":
