@@ -1,5 +1,8 @@
 #include "recorder/courier.h"
 
+#include <cxxabi.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -38,12 +41,55 @@ Owned call_unseen(PyObject* function) {
     return result;
 }
 
+// A collection would run the program's finalisers on our thread, under our lock. gc.disable() is
+// no use: if the program calls it meanwhile, nothing shows that it must stay so.
+class CollectionsHeldOff {
+public:
+    CollectionsHeldOff() : module_(item_of(PyImport_GetModuleDict(), "gc")), usual_(threshold()) {
+        if (usual_ > 0) set_threshold(kUnreachable);
+    }
+    ~CollectionsHeldOff() {
+        if (usual_ > 0 && threshold() == kUnreachable) set_threshold(usual_);
+    }
+
+private:
+    static constexpr long kUnreachable = 1'999'999'973;
+
+    long threshold() const {
+        if (!module_) return 0;
+        const Owned all =
+            own_or_clear(PyObject_CallMethod(module_.get(), "get_threshold", nullptr));
+        const Owned first = own_or_clear(all ? PySequence_GetItem(all.get(), 0) : nullptr);
+        return first && PyLong_Check(first.get()) ? PyLong_AsLong(first.get()) : 0;
+    }
+
+    void set_threshold(long value) const {
+        own_or_clear(PyObject_CallMethod(module_.get(), "set_threshold", "l", value));
+    }
+
+    const Owned module_;
+    const long usual_;
+};
+
+// Python ends a thread that wants the GIL while it finalises. That must not unwind our frames.
+template <class Function>
+void park_if_ended(Function function) {
+    try {
+        function();
+    } catch (abi::__forced_unwind&) {
+        while (true) ::pause();
+    }
+}
+
 void deliver(const Shift& shift) {
-    const PyGILState_STATE gil = PyGILState_Ensure();
+    PyGILState_STATE gil{};
+    park_if_ended([&] { gil = PyGILState_Ensure(); });
     PyObject* callback = delivered_to;
-    if (callback && !shift.is_over && state->is_summoned.exchange(false) &&
-        !call_unseen(callback)) {
-        PyErr_WriteUnraisable(callback);
+    if (callback && !shift.is_over && state->is_summoned.exchange(false)) {
+        const CollectionsHeldOff held_off;
+        park_if_ended([callback] {
+            if (!call_unseen(callback)) PyErr_WriteUnraisable(callback);
+        });
     }
     PyGILState_Release(gil);
 }

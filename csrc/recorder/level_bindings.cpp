@@ -4,18 +4,35 @@
 #include "recorder/lifecycle.h"
 #include "recorder/light_callbacks.h"
 #include "recorder/optimizer_steps.h"
+#include "recorder/python_object.h"
 
 namespace py = pybind11;
 
 namespace distprof {
+
+namespace {
+
+// In Python, a signal handler could raise between taking the lock and the `try` that frees it.
+bool call_with_lock(const py::object& lock, double most_seconds, const py::function& function) {
+    if (!lock.attr("acquire")(true, most_seconds).cast<bool>()) return false;
+    const auto result = py::reinterpret_steal<py::object>(PyObject_CallNoArgs(function.ptr()));
+    PyObject* error = PyErr_GetRaisedException();
+    // That fails in a child that was forked meanwhile, which has a new lock.
+    own_or_clear(PyObject_CallMethod(lock.ptr(), "release", nullptr));
+    if (!error) return true;
+    PyErr_SetRaisedException(error);
+    throw py::error_already_set();
+}
+
+}  // namespace
 
 void bind_levels(py::module_& module) {
     module.def(
         "set_level",
         [](uint32_t level, uint64_t ticks) { lifecycle::set_level(format::Level{level}, ticks); },
         py::arg("level"), py::arg("ticks") = 0);
-    module.def("configure_light", [](const py::object& disable, const py::function& on_disabled) {
-        light::configure(disable.ptr(), on_disabled.ptr());
+    module.def("configure_light", [](const py::object& disable, const py::dict& disabled) {
+        light::configure(disable.ptr(), disabled.ptr());
     });
     module.def("begin_step", [](uint64_t number, uint64_t ticks) {
         if (const auto open = lifecycle::current()) open->steps.begin_step(number, ticks);
@@ -47,6 +64,10 @@ void bind_levels(py::module_& module) {
     module.def("wake_at", [](int64_t monotonic_ns) {
         if (const auto open = lifecycle::current()) open->lookout.wake_at(monotonic_ns);
     });
+    module.def("wake_soon", [] {
+        if (const auto open = lifecycle::current()) open->lookout.wake_soon();
+    });
+    module.def("call_with_lock", call_with_lock);
     module.def("start_courier",
                [](const py::function& callback) { courier::start(callback.ptr()); });
     module.def("call_on_main_thread", [](const py::function& function) {

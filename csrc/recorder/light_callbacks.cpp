@@ -10,13 +10,31 @@ namespace {
 using Frame = Interpreter::Frame;
 
 PyObject* disable_sentinel = nullptr;
-PyObject* disabled_callback = nullptr;
+PyObject* disabled_code = nullptr;
+std::atomic<Py_ssize_t> next_pruning_size{1024};
 
-// Null if a signal handler has raised meanwhile, which the program must get.
+void forget_dead_code() {
+    const Owned items = own_or_clear(PyDict_Items(disabled_code));
+    for (Py_ssize_t index = 0; items && index < PyList_GET_SIZE(items.get()); ++index) {
+        PyObject* item = PyList_GET_ITEM(items.get(), index);
+        const auto* reference = reinterpret_cast<PyWeakReference*>(PyTuple_GET_ITEM(item, 1));
+        if (reference->wr_object != Py_None) continue;
+        if (PyDict_DelItem(disabled_code, PyTuple_GET_ITEM(item, 0))) PyErr_Clear();
+    }
+    next_pruning_size = 1024 + 2 * PyDict_Size(disabled_code);
+}
+
+// It runs no Python code, during which another thread could switch to the full hook.
 DISTPROF_COLD PyObject* disable(Frame frame) {
+    if (PyDict_Size(disabled_code) > next_pruning_size) forget_dead_code();
     PyObject* code = reinterpret_cast<PyObject*>(Interpreter::code(frame));
-    return Owned(PyObject_CallOneArg(disabled_callback, code)) ? Py_NewRef(disable_sentinel)
-                                                               : nullptr;
+    const Owned key = own_or_clear(PyLong_FromVoidPtr(code));
+    const Owned reference = own_or_clear(PyWeakref_NewRef(code, nullptr));
+    if (key && reference && !PyDict_SetItem(disabled_code, key.get(), reference.get())) {
+        return Py_NewRef(disable_sentinel);
+    }
+    PyErr_Clear();
+    return Py_None;
 }
 
 // The level changes a moment before the callbacks do.
@@ -33,6 +51,7 @@ DISTPROF_HOT bool enter(Frame frame, bool thrown) {
     if (!thread) return false;
     const uint32_t name = thread->stack.log().name_of(frame);
     if (name == kLeftOutName) return true;
+    thread->stack.log().short_functions->count_entry(name);
     thread->stack.enter_under(thread->stack.shown_from(caller), frame, name, thrown,
                               clock::ticks());
     return false;
@@ -49,11 +68,7 @@ DISTPROF_HOT bool exit(Frame frame) {
     if (stack.is_top(frame)) {
         functions.count_call(name, now - stack.calls().top().start_ticks, *thread->stream);
     } else if (functions.is_off(name)) {
-        const bool has_open_call =
-            std::any_of(stack.calls().begin(), stack.calls().end(), [name](const OpenCall& call) {
-                return (call.name_word & format::kNameIdMask) == name;
-            });
-        return !(has_open_call && functions.may_keep_exit(name));
+        return !functions.needs_exit(name);
     }
     stack.exit(frame, now);
     if (DISTPROF_UNLIKELY(!stack.calls().top().frame)) threads::note_python_name(*thread);
@@ -62,9 +77,9 @@ DISTPROF_HOT bool exit(Frame frame) {
 
 }  // namespace
 
-void configure(PyObject* disable, PyObject* on_disabled) {
+void configure(PyObject* disable, PyObject* disabled) {
     disable_sentinel = Py_NewRef(disable);
-    disabled_callback = Py_NewRef(on_disabled);
+    disabled_code = Py_NewRef(disabled);
 }
 
 PyObject* on_start(PyObject*, PyObject* const*, size_t, PyObject*) {

@@ -5,9 +5,9 @@
 
 namespace distprof::light {
 
-// `disable` is sys.monitoring.DISABLE. `on_disabled` is told of each code object before it is
-// returned for it. Both are kept for good.
-void configure(PyObject* disable, PyObject* on_disabled);
+// `disable` is sys.monitoring.DISABLE. The dict `disabled` gets a weak reference to each code
+// object for which that is returned. Both are kept for good.
+void configure(PyObject* disable, PyObject* disabled);
 
 // PY_THROW and PY_UNWIND cannot be turned off.
 PyObject* on_start(PyObject*, PyObject* const*, size_t, PyObject*);

@@ -25,6 +25,7 @@ public:
 
     // For the program's threads.
     void wake_at(int64_t monotonic_ns) { wake_ns_ = monotonic_ns; }
+    void wake_soon() { wakes_soon_ = true; }
     std::string request();
     void follow(const std::string& parents_calls_path);
     uint32_t parents_word() const;
@@ -37,6 +38,7 @@ private:
     const std::function<FolderNews()> read_news_;
     bool (*on_closed_)();
     std::atomic<int64_t> wake_ns_{INT64_MAX};
+    std::atomic<bool> wakes_soon_{false};
     std::atomic<const format::CallsHeader*> parent_{nullptr};
 
     std::mutex mutex_;

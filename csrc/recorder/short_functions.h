@@ -22,29 +22,36 @@ public:
         return name < kMostNames && tallies_[name].is_off.load(std::memory_order_relaxed);
     }
 
-    // Threads may lose each other's counts, which only delays the decision.
+    // Threads may lose each other's counts, which only delays a decision.
+    DISTPROF_HOT void count_entry(uint32_t name) {
+        if (name < kMostNames) add(tallies_[name].open_calls, 1);
+    }
+
     DISTPROF_HOT void count_call(uint32_t name, uint64_t ticks, Stream& stream) {
         if (name >= kMostNames) return;
         Tally& tally = tallies_[name];
+        if (tally.open_calls.load(std::memory_order_relaxed) > 0) add(tally.open_calls, -1);
         add(tally.ticks, ticks);
         if (DISTPROF_UNLIKELY(add(tally.calls, 1u) >= kCallsPerDecision)) decide(name, stream);
     }
 
-    // Calls that were open when their function was turned off still need its exit events. Deep
-    // recursion would keep those on for ever, so this says yes only so many times.
-    bool may_keep_exit(uint32_t name) {
-        return add(tallies_[name].kept_exits, 1u) < kMostKeptExits;
+    // Calls that were open when their function was turned off, on any thread, still need its exit
+    // events. Deep recursion would keep those on for ever, so this says yes only so many times.
+    bool needs_exit(uint32_t name) {
+        Tally& tally = tallies_[name];
+        return tally.open_calls > 0 && add(tally.kept_exits, 1u) < kMostKeptExits;
     }
 
 private:
     static constexpr size_t kMostNames = 1 << 20;  // Untouched pages take no memory.
     static constexpr uint32_t kCallsPerDecision = 100;
-    static constexpr uint32_t kMostKeptExits = 10'000;
+    static constexpr uint32_t kMostKeptExits = 1'000'000;
 
     struct Tally {
         std::atomic<uint64_t> ticks;
         std::atomic<int64_t> since_ns;
         std::atomic<uint32_t> calls;
+        std::atomic<int32_t> open_calls;
         std::atomic<uint32_t> kept_exits;
         std::atomic<bool> is_off;
     };

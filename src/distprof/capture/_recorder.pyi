@@ -26,7 +26,7 @@ def open(
 def set_level(level: int, ticks: int = 0) -> None:
     """From those ticks on, or from now. Every thread starts afresh. A stream opens in standby."""
 
-def configure_light(disable: object, on_disabled: Callable[[CodeType], None], /) -> None: ...
+def configure_light(disable: object, disabled: dict[int, Any], /) -> None: ...
 def begin_step(number: int, ticks: int, /) -> None:
     """It replaces what was said earlier of this step and of later ones."""
 
@@ -49,6 +49,12 @@ def start_courier(callback: Callable[[], None], /) -> None:
 
 def wake_at(monotonic_ns: int, /) -> None:
     """Have the courier call then too. It replaces the last such time."""
+
+def wake_soon() -> None:
+    """And within a heartbeat, whatever that time is."""
+
+def call_with_lock(lock: object, most_seconds: float, function: Callable[[], None], /) -> bool:
+    """False if the lock was not had in time. No signal handler can make it stay held."""
 
 def call_on_main_thread(function: Callable[[], None], /) -> bool: ...
 def signal_parent(calls_path: bytes, /) -> None:

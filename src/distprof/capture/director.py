@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _LEVEL_BITS, _LEADS = 3, 4
 _CHILDREN_LEAD_NS = 10**8  # They begin this much early, and the export cuts that off.
-_RETRY_NS = 10**7
+_LONGEST_WAIT_SECONDS = 60
 _RECENT_STEP_NS = 10 * 10**9
 
 
@@ -114,32 +114,39 @@ class Director:
         """For what the program's threads, or the courier, run at any moment."""
 
         def run(*arguments: P.args, **keywords: P.kwargs) -> None:
+            def locked() -> None:
+                self._perform(lambda: action(*arguments, **keywords))
+
+            if waits:
+                if not _recorder.call_with_lock(self._lock, _LONGEST_WAIT_SECONDS, locked):
+                    self._report(TimeoutError("another thread has kept the tracer busy"))
             # A pending call may come in the middle of our own code.
-            is_inside = not waits and self._lock._is_owned()  # type: ignore[attr-defined]
-            if is_inside or not self._lock.acquire(waits):
-                _recorder.wake_at(time.monotonic_ns() + _RETRY_NS)
+            elif self._lock._is_owned() or not _recorder.call_with_lock(self._lock, 0, locked):  # type: ignore[attr-defined]
                 self._torch.ask_main_again()
-                return
-            try:
-                if self._is_running:
-                    self._catch_up()
-                    action(*arguments, **keywords)
-                    if not (self._has_windows or self._torch.is_active):
-                        self._steps.hand_over()
-            except Exception as error:
-                self._report(error)
-            finally:
-                self._lock.release()
+                _recorder.wake_soon()
 
         return run
+
+    def _perform(self, action: Callable[[], None]) -> None:
+        if not self._is_running:
+            return
+        try:
+            self._catch_up()
+            action()
+            if not (self._has_windows or self._torch.is_active):
+                self._steps.hand_over()
+        except BaseException as error:
+            if isinstance(error, Exception) and not deaths.is_from_signal_handler(error):
+                self._report(error)
+                return
+            _recorder.wake_soon()  # The program may catch it, and the courier then finishes this.
+            raise
 
     def _catch_up(self) -> None:
         if self._steps.take_back():
             self._step_ns = time.monotonic_ns()
 
     def _report(self, error: Exception) -> None:
-        if deaths.is_from_signal_handler(error):
-            raise error
         facts.note("loss", "window_failures")
         if not self._has_failed:
             self._has_failed = True
@@ -234,6 +241,7 @@ class Director:
         if self._level > STANDBY:
             facts.note_idle_threads()
             facts.note_thread_names()
+        self._level = -1  # In case a signal handler raises before the end.
         self._hook.disconnect()
         _recorder.set_level(level, ticks)
         self._hook.connect(level)

@@ -10,7 +10,7 @@ from distprof.capture import _recorder, rank
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
 
 
@@ -62,12 +62,16 @@ def note_thread_names() -> None:
 
 def note_idle_threads() -> None:
     """A thread that was blocked from start to stop has had no event to show where."""
-    frames = sys._current_frames()
+    stacks = {ident: _calls_of(frame) for ident, frame in sys._current_frames().items()}
     for ident, thread in _python_threads().items():
-        frame: FrameType | None = frames.get(ident)
-        calls = []
-        while frame:
-            calls.append((frame.f_code, frame.f_globals))
-            frame = frame.f_back
         if thread.get("_native_id"):
-            _recorder.idle_thread(thread["_native_id"], calls[::-1])
+            _recorder.idle_thread(thread["_native_id"], stacks.get(ident, []))
+
+
+def _calls_of(frame: FrameType | None) -> list[tuple[CodeType, dict[str, object]]]:
+    """No variable may be left holding a running frame: that cycle would keep the job's tensors."""
+    calls = []
+    while frame:
+        calls.append((frame.f_code, frame.f_globals))
+        frame = frame.f_back
+    return calls[::-1]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _weakref
 import gc
 import sys
 
@@ -11,19 +10,15 @@ from distprof.capture.plan import FULL, LIGHT, STANDBY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import CodeType
 
 _PYTHON_EVENTS = ("PY_START", "PY_RESUME", "PY_THROW", "PY_RETURN", "PY_YIELD", "PY_UNWIND")
 _C_EVENTS = ("CALL", "C_RETURN", "C_RAISE")
 _PROFILER_INSTALLERS = ("setprofile", "_setprofileallthreads")
 
-# The code for which light mode has turned off an event, by id.
-_disabled: dict[int, _weakref.ref[CodeType]] = {}
-
-
-def _note_disabled(code: CodeType) -> None:
-    key, registry = id(code), _disabled
-    registry[key] = _weakref.ref(code, lambda _: registry.pop(key, None))
+# Weak references to the code for which light mode has turned off an event, by id.
+_disabled: dict[int, Callable[[], CodeType | None]] = {}
 
 
 class Hook:
@@ -54,7 +49,8 @@ class Hook:
         installers = _PROFILER_INSTALLERS if has_c_calls else ()
         self._shields = {name: staticmethod(getattr(sys, name)) for name in installers}
         vars(sys).update(self._shields)
-        if level != STANDBY:
+        # It then stays, since removing it during a collection would skip the next callback.
+        if level != STANDBY and _recorder.CALLBACKS["gc"] not in gc.callbacks:
             gc.callbacks.append(_recorder.CALLBACKS["gc"])
         sys.monitoring.set_events(self._tool, sum(self._events.values()))
 
@@ -68,11 +64,11 @@ class Hook:
             if getattr(sys, name) is shield:
                 setattr(sys, name, shield.__func__)
         self._events, self._shields = {}, {}
-        if _recorder.CALLBACKS["gc"] in gc.callbacks:
-            gc.callbacks.remove(_recorder.CALLBACKS["gc"])
 
     def remove(self) -> None:
         self.disconnect()
+        if _recorder.CALLBACKS["gc"] in gc.callbacks:
+            gc.callbacks.remove(_recorder.CALLBACKS["gc"])
         if self._is_ours():
             sys.monitoring.free_tool_id(self._tool)
 
@@ -91,4 +87,4 @@ class Hook:
                 sys.monitoring.set_local_events(self._tool, code, 0)
 
 
-_recorder.configure_light(sys.monitoring.DISABLE, _note_disabled)
+_recorder.configure_light(sys.monitoring.DISABLE, _disabled)

@@ -162,13 +162,16 @@ def _spawn_index() -> int | None:
     """What torch.multiprocessing.spawn passed to its function."""
     if not _parent_pid():
         return None
-    for innermost in sys._current_frames().values():
-        frame: FrameType | None = innermost
-        while frame:
-            where = frame.f_globals.get("__name__"), frame.f_code.co_name
-            if where == ("torch.multiprocessing.spawn", "_wrap"):
-                return frame.f_locals.get("i")
-            frame = frame.f_back
+    indexes = [_spawn_index_in(frame) for frame in sys._current_frames().values()]
+    return next((index for index in indexes if index is not None), None)
+
+
+def _spawn_index_in(frame: FrameType | None) -> int | None:
+    while frame:
+        where = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if where == ("torch.multiprocessing.spawn", "_wrap"):
+            return frame.f_locals.get("i")
+        frame = frame.f_back
     return None
 
 

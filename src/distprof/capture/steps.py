@@ -22,6 +22,7 @@ class StepCounter:
         self._on_boundary = on_boundary
         self._is_manual = False
         self._known: dict[int, _Optimizer] = {}
+        self._next_sweep = 0
         # Each is the id of a reference that it keeps, since an optimizer's own id may come again.
         self._expected: dict[int, _Optimizer] = {}
         self._stepped: dict[int, _Optimizer] = {}
@@ -49,8 +50,9 @@ class StepCounter:
     def note_optimizer(self, optimizer: object) -> None:
         if self._is_manual:
             return
-        is_new = id(optimizer) not in self._known
-        reference = self._reference_to(optimizer)
+        known = self._known.get(id(optimizer))
+        is_new = known is None or known() is not optimizer
+        reference = self._introduce(optimizer) if known is None or is_new else known
         key = id(reference)
         if key in self._stepped:
             self._end(self._stepped_ticks)
@@ -72,8 +74,10 @@ class StepCounter:
         self.done += 1
         self._on_boundary(ticks)
 
-    def _reference_to(self, optimizer: object) -> _Optimizer:
-        key, known = id(optimizer), self._known
-        if key not in known:
-            known[key] = _weakref.ref(optimizer, lambda _: known.pop(key, None))
-        return known[key]
+    def _introduce(self, optimizer: object) -> _Optimizer:
+        """A weak reference's callback could swallow a Ctrl-C, so the dead are swept out."""
+        if len(self._known) >= self._next_sweep:
+            self._known = {key: each for key, each in self._known.items() if each() is not None}
+            self._next_sweep = 2 * len(self._known) + 1
+        self._known[id(optimizer)] = _weakref.ref(optimizer)
+        return self._known[id(optimizer)]
