@@ -133,6 +133,13 @@ def test_only_a_whole_private_request_is_obeyed(workspace):
     assert job.communicate()[1] == ""
 
 
+def test_a_rank_that_steps_but_never_sees_the_request_is_not_waited_for(workspace):
+    start_job(workspace)
+    (workspace / "trace.distprof" / "capture-request").chmod(0o666)
+    capture(workspace, "--steps", 1, "--hang-timeout", 0.2)
+    assert "did not complete the capture" in workspace.last.stderr
+
+
 def test_delay_holds_a_capture_back(workspace):
     start_job(workspace, DISTPROF_DELAY="600")
     assert not any(

@@ -133,7 +133,7 @@ def test_lingering_child_holds_up_nothing_and_stops_tracing(workspace):
 
 
 @pytest.mark.parametrize("events", ["--ignore-c-function", "--no-ignore-c-function"])
-def test_fork_gives_no_warning_about_threads_and_our_thread_comes_back(workspace, events):
+def test_fork_gives_no_warning_about_threads_and_our_threads_come_back(workspace, events):
     workspace.traced(
         """
         import logging, os, warnings
@@ -147,7 +147,7 @@ def test_fork_gives_no_warning_about_threads_and_our_thread_comes_back(workspace
         events,
         "--quiet",
     )
-    assert (workspace.last.stdout, workspace.last.stderr) == ("2\n", "")
+    assert (workspace.last.stdout, workspace.last.stderr) == ("3\n", "")
 
 
 def test_fork_from_c_and_among_busy_threads_leaves_the_parent_whole(workspace):

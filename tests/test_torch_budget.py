@@ -19,7 +19,11 @@ def test_gpu_events_are_estimated_from_the_last_window(monkeypatch):
         budget.learn(round((now - start) * events_per_second * 290), is_stuck)
         return now - start
 
-    assert [seconds_until_enough(400_000) for _ in range(3)] == [2, 0.25, 0.25]
+    assert [seconds_until_enough(400_000) for _ in range(3)] == [
+        5,
+        0.25,
+        0.25,
+    ]  # The first is long.
     assert [seconds_until_enough(0) for _ in range(8)] == [0.25, 0.5, 1, 2, 4, 8, 10, 10]
     assert [seconds_until_enough(0, is_stuck=True) for _ in range(2)] == [10, 100]
     budget.note_step()

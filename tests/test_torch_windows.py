@@ -13,6 +13,7 @@ PREAMBLE = """
 import _thread, distprof, glob, threading
 from distprof.capture import session, torch_api, torch_budget, torch_events
 torch_budget.ENOUGH_EVENTS, torch_budget.MOST_EVENTS = 300, 900
+torch_budget.FIRST_WINDOW_FACTOR = 1
 one = torch.ones(1)
 def add(count=1):
     for _ in range(count): one + one

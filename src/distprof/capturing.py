@@ -60,13 +60,13 @@ def capture(recording: Path, wish: Wish) -> Outcome:
         for attempt in range(1, _MOST_TRIES + 1):
             request = _make_request(subjects, wish, lead_seconds * attempt**2)
             _replace_contents(file, request.encode())
-            outcome = _await(recording, request, wish, may_retry=attempt < _MOST_TRIES)
+            outcome = _await(recording, request, wish)
             if not outcome.late:
-                break
+                return outcome
             if not wish.is_quiet:
                 messages.say(f"that came too late for {phrases.names(outcome.late)}")
             subjects = _look(recording, wish)
-    return outcome
+    raise InputError("The job's steps are too quick and uneven to agree on one. Use --seconds.")
 
 
 @contextlib.contextmanager
@@ -137,7 +137,7 @@ def _make_request(subjects: list[Activity], wish: Wish, lead_seconds: float) -> 
     return Request(os.urandom(8).hex(), plan, now_ns + round((life + wish.seconds) * 1e9))
 
 
-def _await(recording: Path, request: Request, wish: Wish, may_retry: bool) -> Outcome:
+def _await(recording: Path, request: Request, wish: Wish) -> Outcome:
     subjects = _look(recording, wish)
     began_ns = max(each.now_ns for each in subjects)
     moved: dict[str, tuple[object, float]] = {}  # Each process's state, and since when.
@@ -148,10 +148,12 @@ def _await(recording: Path, request: Request, wish: Wish, may_retry: bool) -> Ou
         outcome = Outcome(request.id, (began_ns, max(each.now_ns for each in subjects)))
         for each in subjects:
             times = each.process.levels.captures.get(request.id, {})
-            state = len(times), each.process.steps_done if wish.steps else 0
+            # Steps are progress only toward a window that the rank knows of.
+            last_step = request.plan.steps[1] if request.plan.steps and times else 0
+            state = len(times), min(each.process.steps_done, last_step)
             if moved.get(each.process.stream, (None,))[0] != state:
                 moved[each.process.stream] = state, now
-            if request.plan.steps and may_retry and times.get("seen", -1) >= request.plan.steps[0]:
+            if request.plan.steps and times.get("seen", -1) >= request.plan.steps[0]:
                 outcome.late.append(each)
             elif _has_served(each, times):
                 outcome.served.append(each)

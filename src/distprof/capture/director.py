@@ -200,7 +200,8 @@ class Director:
             demand = Demand(request.plan, capture_id=request.id)
             # `delay` holds captures back too.
             demand.hold_until(min((each.start_ns for each in self._demands), default=0))
-            self._demands.append(demand)
+            if not demand.steps or self._steps.done < demand.steps[0]:  # Or it is asked again.
+                self._demands.append(demand)
             facts.note("capture", request.id, "seen", self._steps.done)
 
     def _update(self, now_ns: int, may_start_torch: bool) -> int:

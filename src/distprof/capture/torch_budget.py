@@ -8,7 +8,7 @@ from distprof.capture import _recorder
 
 # Ranks that do the same work reach this after the same step, and so pause together.
 ENOUGH_EVENTS = 50_000
-_FIRST_WINDOW_FACTOR = 4  # So that a short trace has no pause in it.
+FIRST_WINDOW_FACTOR = 4  # So that a short trace has no pause in it.
 # Now the window closes, even in the middle of a step. The rest of 1 GB is for a late check.
 MOST_EVENTS = 250_000
 
@@ -50,7 +50,7 @@ class Budget:
     def has_enough(self, uses_gpu: bool, is_between_steps: bool) -> bool:
         waits_for_step = self._has_steps and not is_between_steps
         is_patient = self.is_first_window and self._most_seconds == float("inf")
-        enough = min(ENOUGH_EVENTS * (_FIRST_WINDOW_FACTOR if is_patient else 1), MOST_EVENTS)
+        enough = min(ENOUGH_EVENTS * (FIRST_WINDOW_FACTOR if is_patient else 1), MOST_EVENTS)
         return self._events(uses_gpu) >= (MOST_EVENTS if waits_for_step else enough)
 
     def is_spent(self, uses_gpu: bool) -> bool:
