@@ -94,7 +94,15 @@ def test_stuck_frozen_and_dead_ranks_are_named_and_not_waited_for(workspace):
 def test_capture_of_steps_that_never_come_says_what_to_do(workspace):
     start_job(workspace, source=JOB.replace("distprof.step()", ""))
     capture(workspace, "--steps", 2, "--hang-timeout", 0.2)
-    assert "Use --seconds, call distprof.step()" in workspace.last.stderr
+    assert "Use --seconds" in workspace.last.stderr and "distprof.step()" in workspace.last.stderr
+
+
+def test_capture_by_seconds_of_a_hung_job_gives_the_verdict(workspace):
+    start_job(workspace, source=JOB.replace("ctypes.PyDLL(None)", "time"))
+    (workspace / "stick-").touch()
+    workspace.await_verdict("hung", hang_seconds=0.5)
+    capture(workspace, "--seconds", 0.1, "--hang-timeout", 0.5)
+    assert "stuck_here" in workspace.last.stderr
 
 
 def test_one_capture_at_a_time_and_an_interrupted_one_is_taken_back(workspace):
@@ -142,11 +150,15 @@ def test_a_rank_that_steps_but_never_sees_the_request_is_not_waited_for(workspac
 
 def test_delay_holds_a_capture_back(workspace):
     start_job(workspace, DISTPROF_DELAY="600")
-    assert not any(
-        each.category == "c"
-        for each in capture(workspace, "--seconds", 0.1, "--hang-timeout", 0.2).slices
-    )
-    assert "did not complete the capture" in workspace.last.stderr
+    waiting = workspace.start(*DISTPROF, "capture", "--seconds", 0.1)
+    assert "capturing" in waiting.stderr.readline()
+    assert "for the end of the job's delay" in waiting.stderr.readline()
+    assert workspace.status()["processes"][0]["mode"] == "standby"
+
+
+def test_capture_begins_when_the_delay_is_over(workspace):
+    start_job(workspace, DISTPROF_DELAY="2")
+    assert len(capture(workspace, "--steps", 2).steps()) == 2
 
 
 @pytest.mark.parametrize("flags", [(), ("--steps", 0), ("--steps", 1, "--seconds", 1)])

@@ -50,6 +50,15 @@ def test_a_step_ends_with_its_last_optimizer(order, ends):
     assert ends_of(order) == ends
 
 
+def test_new_optimizers_of_the_same_parameters_replace_one_that_is_still_alive():
+    counter, parameter = StepCounter(lambda ticks: None), object()
+    kept = [Optimizer() for _ in range(4)]
+    for each in kept:
+        each.param_groups = [{"params": [parameter]}]
+        counter.note_optimizer(each)
+    assert counter.done == 4
+
+
 def test_marked_steps_are_slices_end_to_end(workspace):
     trace = workspace.traced(
         """
@@ -145,3 +154,23 @@ def test_optimizers_end_steps_with_no_change_to_the_program(workspace):
         path.stem: workspace.trace(path.name).steps() for path in workspace.path.glob("*.json")
     }
     assert found == {name: [0, 1, 2, 3] for name in found} and len(found) == 8
+
+
+@pytest.mark.torch
+def test_a_window_has_whole_steps_when_an_optimizer_sits_some_out(workspace):
+    workspace.python(
+        """
+        import torch, distprof
+        often, seldom = (torch.optim.SGD([torch.ones(1, requires_grad=True)]) for _ in range(2))
+        def work(): pass
+        for first in range(3, 7):
+            with distprof.Tracer(f"{first}.json", steps=(first, first + 2)):
+                for step in range(12):
+                    work()
+                    often.step()
+                    if step % 3 == 0: seldom.step()
+        """
+    )
+    for first in range(3, 7):
+        trace = workspace.trace(f"{first}.json")
+        assert trace.steps() == [first, first + 1] and trace.counts["work"] == 2

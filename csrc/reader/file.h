@@ -26,6 +26,8 @@ public:
     File(const File&) = delete;
     File& operator=(const File&) = delete;
 
+    int descriptor() const { return descriptor_; }
+
     size_t size() const {
         struct stat status{};
         return fstat(descriptor_, &status) ? 0 : static_cast<size_t>(status.st_size);

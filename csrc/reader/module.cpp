@@ -61,6 +61,10 @@ py::list clock_points_of(const NotesFile& notes, size_t most) {
 }
 
 void bind_stream_files(py::module_& module) {
+    // Closed natively, since a finalizer in Python could swallow a Ctrl-C.
+    py::class_<File>(module, "OpenFile")
+        .def(py::init<const std::string&>())
+        .def_property_readonly("descriptor", &File::descriptor);
     py::class_<CallsFile>(module, "CallsFile")
         .def(py::init<std::string, bool>(), WithoutGil())
         .def("open_stacks", open_stacks_of)

@@ -25,7 +25,7 @@ from distprof.timeline.model import Timeline
 # is made once a second.
 _LEAD_SECONDS, _MIRRORED_LEAD_SECONDS = 0.3, 2.5
 _PAUSE_SECONDS = 0.05
-_MOST_TRIES = 4
+_MOST_TRIES = 5
 _PATIENCE_IN_STEPS = 3
 _LIFE_SECONDS, _STEPS_LIFE_SECONDS = 60, 24 * 3600  # Beyond the window; hosts' clocks differ.
 
@@ -38,6 +38,10 @@ class Wish:
     hang_seconds: float
     is_quiet: bool
 
+    def say(self, message: str) -> None:
+        if not self.is_quiet:
+            messages.say(message)
+
 
 @dataclass
 class Outcome:
@@ -46,6 +50,7 @@ class Outcome:
     served: list[Activity] = field(default_factory=list)
     failed: list[Activity] = field(default_factory=list)  # Dead or stuck.
     late: list[Activity] = field(default_factory=list)
+    held_ns: int = 0
 
 
 def capture(recording: Path, wish: Wish) -> Outcome:
@@ -57,14 +62,19 @@ def capture(recording: Path, wish: Wish) -> Outcome:
     is_mirrored = any(recording.glob("*" + layout.POINTER_SUFFIX))
     lead_seconds = _MIRRORED_LEAD_SECONDS if is_mirrored else _LEAD_SECONDS
     with _request_file(recording) as file:
-        for attempt in range(1, _MOST_TRIES + 1):
-            request = _make_request(subjects, wish, lead_seconds * attempt**2)
+        for _ in range(_MOST_TRIES):
+            request = _make_request(subjects, wish, lead_seconds)
             _replace_contents(file, request.encode())
             outcome = _await(recording, request, wish)
-            if not outcome.late:
+            if outcome.held_ns:
+                seconds = outcome.held_ns / 1e9
+                wish.say(f"waiting {phrases.seconds(seconds)} for the end of the job's delay")
+                time.sleep(seconds)
+            elif outcome.late:
+                wish.say(f"{phrases.names(outcome.late)} had begun that step; choosing a later one")
+                lead_seconds *= 3
+            else:
                 return outcome
-            if not wish.is_quiet:
-                messages.say(f"that came too late for {phrases.names(outcome.late)}")
             subjects = _look(recording, wish)
     raise InputError("The job's steps are too quick and uneven to agree on one. Use --seconds.")
 
@@ -132,8 +142,7 @@ def _make_request(subjects: list[Activity], wish: Wish, lead_seconds: float) -> 
         start_ns, duration_ns = now_ns + round(lead_seconds * 1e9), round(wish.seconds * 1e9)
         plan, life = Plan(FULL, wish.torch, None, start_ns, duration_ns), _LIFE_SECONDS
         what = f"{wish.seconds:g} s"
-    if not wish.is_quiet:
-        messages.say(f"capturing {what} of {phrases.names(subjects)}")
+    wish.say(f"capturing {what} of {phrases.names(subjects)}")
     return Request(os.urandom(8).hex(), plan, now_ns + round((life + wish.seconds) * 1e9))
 
 
@@ -144,10 +153,11 @@ def _await(recording: Path, request: Request, wish: Wish) -> Outcome:
     while True:
         before = time.monotonic()
         subjects = _look(recording, wish)
-        now = time.monotonic()
         outcome = Outcome(request.id, (began_ns, max(each.now_ns for each in subjects)))
+        now = time.monotonic()
         for each in subjects:
             times = each.process.levels.captures.get(request.id, {})
+            outcome.held_ns = max(outcome.held_ns, times.get("held", 0))
             # Steps are progress only toward a window that the rank knows of.
             last_step = request.plan.steps[1] if request.plan.steps and times else 0
             state = len(times), min(each.process.steps_done, last_step)
@@ -161,7 +171,8 @@ def _await(recording: Path, request: Request, wish: Wish) -> Outcome:
                 now - moved[each.process.stream][1] > _patience(each, times, wish)
             ):
                 outcome.failed.append(each)
-        if outcome.late or len(outcome.served) + len(outcome.failed) == len(subjects):
+        is_settled = len(outcome.served) + len(outcome.failed) == len(subjects)
+        if is_settled or outcome.late or outcome.held_ns:
             return outcome
         time.sleep(max(_PAUSE_SECONDS, now - before))  # At most half a core, at any size.
 

@@ -29,15 +29,11 @@ class Demand:
         if not plan.waits_for_program:
             self._count_duration_from(self.start_ns)
 
-    def hold_until(self, start_ns: int) -> None:
-        if start_ns > self.start_ns:
-            self._stop_ns = min(self._stop_ns + start_ns - self.start_ns, NEVER)
-            self.start_ns = start_ns
-
-    def is_due(self, now_ns: int, step: int, is_in_cuda_range: bool) -> bool:
+    def is_due(self, now_ns: int, step: int, margin: int, is_in_cuda_range: bool) -> bool:
+        """`margin` is how many more steps to record at either end."""
         return (
             self.start_ns <= now_ns < self._stop_ns
-            and (not self.steps or self.steps[0] <= step < self.steps[1])
+            and (not self.steps or self.steps[0] - margin <= step < self.steps[1] + margin)
             and (is_in_cuda_range or not self.plan.follows_cuda_profiler)
         )
 

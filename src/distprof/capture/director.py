@@ -196,13 +196,16 @@ class Director:
         for demand in [each for each in self._demands if each.capture_id]:
             self._demands.remove(demand)
             self._close(demand, 0)
-        if request := Request.decode(line):
-            demand = Demand(request.plan, capture_id=request.id)
-            # `delay` holds captures back too.
-            demand.hold_until(min((each.start_ns for each in self._demands), default=0))
-            if not demand.steps or self._steps.done < demand.steps[0]:  # Or it is asked again.
-                self._demands.append(demand)
-            facts.note("capture", request.id, "seen", self._steps.done)
+        if not (request := Request.decode(line)):
+            return
+        # If the run's delay is not over, or the first step has begun, the command asks again.
+        start_ns = min((each.start_ns for each in self._demands), default=0)
+        if (held_ns := start_ns - time.monotonic_ns()) > 0:
+            facts.note("capture", request.id, "held", held_ns)
+            return
+        if not request.plan.steps or self._steps.done < request.plan.steps[0]:
+            self._demands.append(Demand(request.plan, capture_id=request.id))
+        facts.note("capture", request.id, "seen", self._steps.done)
 
     def _update(self, now_ns: int, may_start_torch: bool) -> int:
         """Opens and closes windows. Returns the ticks at which that counts as done."""
@@ -213,7 +216,8 @@ class Director:
         own = [
             each for each in self._demands if not (word & _LEADS and each.plan.waits_for_program)
         ]
-        due = [each for each in own if each.is_due(now_ns, step, is_in_range)]
+        margin = int(self._steps.has_several_optimizers)  # The export cuts it off.
+        due = [each for each in own if each.is_due(now_ns, step, margin, is_in_range)]
 
         # A worker runs a profiler only if it would from its start.
         profiled = (each for each in due if not (each.plan.has_window and loader_workers.is_worker))
@@ -227,10 +231,14 @@ class Director:
             elif not demand.is_open:
                 demand.open(time.monotonic_ns())
                 self._note(demand, "opened", ticks)
+                if demand.steps:
+                    facts.note("step_window", ticks, *demand.steps)
         level = max([word & _LEVEL_BITS, *(each.plan.level for each in due)])
         self._set_level(level, ticks)
 
-        soon = step + 1 + _CHILDREN_LEAD_NS // max(self._last_step_ns, 10**4) * bool(step > 1)
+        soon = (
+            step + 1 + margin + _CHILDREN_LEAD_NS // max(self._last_step_ns, 10**4) * bool(step > 1)
+        )
         near = (e for e in own if step and e.steps and step < e.steps[0] <= soon)
         word_level = max([level, *(each.plan.level for each in near)])
         _recorder.tell_children(word_level | (_LEADS if is_leader else word & _LEADS))

@@ -64,10 +64,11 @@ class Plan:
 
     def describe(self) -> str:
         """What its window waits for."""
+        after = " after the delay" * (self.start_unix_ns > time.time_ns())
         if self.follows_cuda_profiler:
-            return "cudaProfilerStart"
+            return f"cudaProfilerStart{after}"
         if self.steps:
-            return f"step {self.steps[0]}"
+            return f"step {self.steps[0]}{after}"
         return "the end of the delay" if self.level != STANDBY else ""
 
     def encode(self) -> str:

@@ -9,6 +9,7 @@ from distprof.capture import _recorder
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 type _Optimizer = _weakref.ref[object]
 
@@ -19,6 +20,7 @@ class StepCounter:
     def __init__(self, on_boundary: Callable[[int], None]) -> None:
         """`on_boundary` gets the ticks at which step `done` began, or 0 for now."""
         self.done = 0
+        self.has_several_optimizers = False  # Then a step's end may be known only later.
         self._on_boundary = on_boundary
         self._is_manual = False
         self._known: dict[int, _Optimizer] = {}
@@ -44,7 +46,7 @@ class StepCounter:
     def end_manually(self) -> None:
         """Optimizers that stepped before the first call were part of step 0."""
         self.done = self.done + 1 if self._is_manual else 1
-        self._is_manual = True
+        self._is_manual, self.has_several_optimizers = True, False
         self._on_boundary(0)
 
     def note_optimizer(self, optimizer: object) -> None:
@@ -59,10 +61,12 @@ class StepCounter:
         if key in self._expected:
             self._first_of_phase = None
         elif not self._stepped:
-            if not is_new or (self._first_of_phase and self._first_of_phase() is not None):
+            if not is_new or _are_companions(self._first_of_phase, optimizer):
                 self._expected[key] = reference
+                self.has_several_optimizers = True
                 self._on_boundary(0)  # The last step was not over yet.
                 return
+            self.has_several_optimizers = bool(self.done)
             self._expected, self._first_of_phase = {}, reference
         self._stepped[key] = reference
         self._stepped_ticks = _recorder.ticks()
@@ -81,3 +85,16 @@ class StepCounter:
             self._next_sweep = 2 * len(self._known) + 1
         self._known[id(optimizer)] = _weakref.ref(optimizer)
         return self._known[id(optimizer)]
+
+
+def _are_companions(first: _Optimizer | None, new: object) -> bool:
+    """Otherwise the new one has replaced the first."""
+    optimizer = first() if first else None
+    return optimizer is not None and _first_parameter(optimizer) is not _first_parameter(new)
+
+
+def _first_parameter(optimizer: Any) -> object:
+    try:
+        return optimizer.param_groups[0]["params"][0]
+    except (AttributeError, LookupError, TypeError):
+        return optimizer

@@ -71,10 +71,10 @@ def main(arguments: list[str]) -> int:
 
 
 def _about_failures(outcome: capturing.Outcome, wish: capturing.Wish, recording: Path) -> list[str]:
-    if not outcome.failed:
-        return []
-    lines = [f"{phrases.names(outcome.failed)} did not complete the capture."]
     status = status_of([recording], wish.hang_seconds)
+    if not outcome.failed:  # The ranks of a hung job can still record for some seconds.
+        return status.verdict.lines if status.verdict.kind == "hung" else []
+    lines = [f"{phrases.names(outcome.failed)} did not complete the capture."]
     if status.waiters:  # They wait for one another, and the verdict says who began it.
         lines += status.verdict.lines
     else:
@@ -87,6 +87,7 @@ def _about_failures(outcome: capturing.Outcome, wish: capturing.Wish, recording:
         )
     alive = [each for each in outcome.failed if each.life == "alive"]
     if wish.steps and alive and not (status.waiters or outcome.served):
-        hint = "" if any(e.process.steps_done for e in alive) else "call distprof.step(), "
-        lines.append(f"no step ended in time. Use --seconds, {hint}or raise --hang-timeout.")
+        lines.append("no step ended in time. Use --seconds, or raise --hang-timeout.")
+        if not any(each.process.steps_done for each in alive):
+            lines.append("if the job has no optimizer, call distprof.step() to end its steps.")
     return lines

@@ -22,6 +22,10 @@ SHOW_SAMPLES: int
 
 class BadInput(Exception): ...
 
+class OpenFile:
+    descriptor: int
+    def __init__(self, path: bytes) -> None: ...
+
 class CallsFile:
     last_ticks: int
     used_words: int

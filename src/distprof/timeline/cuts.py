@@ -7,7 +7,7 @@ the rank that they work for.
 from __future__ import annotations
 
 import bisect
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from distprof.timeline.model import Timeline
 from distprof.timeline.process import Process
 
 _ALWAYS = [(0, FOR_EVER)]
+
+type _StepStarts = tuple[Sequence[int], Sequence[int]]  # Numbers and ticks.
 
 
 class Share(NamedTuple):
@@ -47,7 +49,7 @@ def to_windows(timeline: Timeline) -> Cut:
     leaders = _leaders(timeline)
     if not any(each.levels.has_stood_by for each in leaders):
         return _between(timeline, 0, FOR_EVER)
-    spans = {each: each.levels.spans_at(LIGHT, FULL) for each in leaders}
+    spans = {each: _trimmed(each, each.levels.spans_at(LIGHT, FULL)) for each in leaders}
     if any(spans.values()):
         return _led_by(timeline, spans)
     cut = _between(timeline, 0, FOR_EVER)
@@ -63,14 +65,10 @@ def to_steps(timeline: Timeline, first: int, end: int | None) -> Cut:
     spans: dict[Process, Spans] = {}
     known: list[int] = []
     for process in _leaders(timeline):
-        starts = memoryview(process.calls.steps()).cast("q")
-        numbers, ticks = starts[::2], starts[1::2]
-        left = bisect.bisect_left(numbers, first)
-        right = len(numbers) if end is None else bisect.bisect_left(numbers, end)
-        steps = len(numbers) - (not process.has_open_step)
-        known += [numbers[0], numbers[steps - 1]] if steps > 0 else []
-        stop = ticks[right] if right < len(ticks) else FOR_EVER
-        spans[process] = [(ticks[left], stop)] if left < min(right, steps) else []
+        starts = _step_starts(process)
+        steps = len(starts[0]) - (not process.has_open_step)
+        known += [starts[0][0], starts[0][steps - 1]] if steps > 0 else []
+        spans[process] = _span_of_steps(process, starts, first, end)
     if not known:
         raise InputError(
             "The recording has no steps. A step ends with an optimizer's step, or with "
@@ -83,6 +81,8 @@ def to_steps(timeline: Timeline, first: int, end: int | None) -> Cut:
     cut = _led_by(timeline, spans)
     if first < min(known) or (end or 0) > max(known) + 1:
         cut.warnings.append(f"the recording has steps {min(known)} to {max(known)} only.")
+    if not any(common(own, each.levels.spans_at(LIGHT, FULL)) for each, own in spans.items()):
+        cut.warnings.append("those steps have no calls, since the job was in standby then.")
     return cut
 
 
@@ -92,13 +92,17 @@ def to_capture(timeline: Timeline, capture_id: str, waited_ns: tuple[int, int]) 
     for process in _leaders(timeline):
         times = process.levels.captures.get(capture_id, {})
         is_served = "opened" in times
-        spans[process] = [(times["opened"], times.get("closed", FOR_EVER))] if is_served else []
+        served = [(times["opened"], times.get("closed", FOR_EVER))] if is_served else []
+        spans[process] = _trimmed(process, served)
     return _led_by(timeline, spans, waited_ns)
 
 
 def keep_last(timeline: Timeline, cut: Cut | None, seconds: float) -> Cut:
     cut = cut or _between(timeline, 0, FOR_EVER)
-    end_ns = min(max(each.end_ns for each in timeline.processes), cut.stop_ns or FOR_EVER)
+    end_ns = min(
+        max(each.end_ns for each in _leaders(timeline) or timeline.processes),
+        cut.stop_ns or FOR_EVER,
+    )
     last = [(end_ns - round(seconds * 1e9), FOR_EVER)]
     shares = {s: old._replace(spans=common(old.spans, last)) for s, old in cut.shares.items()}
     cut.shares = _of_those_present(timeline, shares)
@@ -126,6 +130,34 @@ def _leaders(timeline: Timeline) -> list[Process]:
         or [each for each in traced if each.steps_done]
         or [each for each in traced if not each.is_loader_worker]
     )
+
+
+def _step_starts(process: Process) -> _StepStarts:
+    starts = memoryview(process.calls.steps()).cast("q")
+    return starts[::2], starts[1::2]
+
+
+def _span_of_steps(process: Process, starts: _StepStarts, first: int, end: int | None) -> Spans:
+    numbers, ticks = starts
+    left = bisect.bisect_left(numbers, first)
+    right = len(numbers) if end is None else bisect.bisect_left(numbers, end)
+    if left >= min(right, len(numbers) - (not process.has_open_step)):
+        return []
+    return [(ticks[left], ticks[right] if right < len(ticks) else FOR_EVER)]
+
+
+def _trimmed(process: Process, spans: Spans) -> Spans:
+    """A window of steps may record more, since a step's end can be known only afterwards."""
+    windows = process.levels.step_windows
+    if not (windows and process.steps_done):
+        return spans
+    starts, kept = _step_starts(process), []
+    for span in spans:
+        steps = (
+            _span_of_steps(process, starts, *windows[span[0]]) if span[0] in windows else _ALWAYS
+        )
+        kept += common([span], steps)
+    return kept
 
 
 def _in_ns(process: Process, spans: Spans) -> Spans:

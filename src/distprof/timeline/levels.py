@@ -19,13 +19,15 @@ def common(left: Iterable[tuple[int, int]], right: Sequence[tuple[int, int]]) ->
 
 
 class Levels:
-    TOPICS = ("level", "window", "turned_off", "capture")
+    TOPICS = ("level", "window", "step_window", "turned_off", "capture")
 
     def __init__(self) -> None:
         self.changes: list[tuple[int, int]] = []  # Ticks, and the level from then on.
         self.awaited = ""  # What its window waits for, if it has one.
+        self.step_windows: dict[int, tuple[int, int]] = {}  # By the ticks at which each opened.
         self.turned_off: list[int] = []  # Name ids.
-        # By id: the step at which it was "seen", and the ticks of "opened", "closed" and "saved".
+        # By id: the step at which it was "seen", the ticks of "opened", "closed" and "saved", or
+        # the nanoseconds for which it was "held".
         self.captures: dict[str, dict[str, int]] = defaultdict(dict)
 
     def learn(self, topic: str, fields: Sequence[str]) -> None:
@@ -37,6 +39,8 @@ class Levels:
             self.changes.append((ticks, level))
         elif topic == "window":
             self.awaited = fields[0]
+        elif topic == "step_window":
+            self.step_windows[int(fields[0])] = int(fields[1]), int(fields[2])
         elif topic == "turned_off":
             self.turned_off.append(int(fields[0]))
         else:

@@ -2,10 +2,10 @@
 
 import fcntl
 import os
-import weakref
 from pathlib import Path
 
 from distprof import layout, local_files
+from distprof.timeline import _reader
 
 _SUFFIXES = layout.CALLS_SUFFIX, layout.NOTES_SUFFIX, layout.COLLECTIVES_SUFFIX
 _MOST_STREAMS_HELD_OPEN = 128  # Well within the usual limit of 1,024 descriptors.
@@ -16,6 +16,7 @@ class StreamFiles:
         self.recording = recording
         self.stream = stream
         self.is_local = stem is not None
+        self._held: list[_reader.OpenFile] = []
         self._paths = {
             suffix: Path(f"{stem or recording / stream}{suffix}") for suffix in _SUFFIXES
         }
@@ -32,12 +33,11 @@ class StreamFiles:
         """Local files are removed when their process stops, which may be during the export."""
         for suffix, path in self._paths.items():
             try:
-                descriptor = os.open(path, os.O_RDONLY)
-            except OSError:  # Then the copy is complete, or the file is still to be made.
+                self._held.append(_reader.OpenFile(os.fsencode(path)))
+            except _reader.BadInput:  # Then the copy is complete, or the file is still to be made.
                 self._paths[suffix] = self.recording / (self.stream + suffix)
                 continue
-            weakref.finalize(self, os.close, descriptor)
-            self._paths[suffix] = Path(f"/proc/self/fd/{descriptor}")
+            self._paths[suffix] = Path(f"/proc/self/fd/{self._held[-1].descriptor}")
 
     def lacks_its_end(self) -> bool:
         """Whether this is a copy that its process, now dead, never completed."""
