@@ -43,6 +43,28 @@ def test_short_functions_are_turned_off_and_listed(workspace):
     trace.check_in_perfetto()
 
 
+def test_a_frequent_wrapper_goes_off_and_its_long_callees_stay(workspace):
+    trace = workspace.traced(
+        """
+        import time
+        def short(): pass
+        def slow(): time.sleep(0.002)
+        def wrapper(function): function()
+        def rare_wrapper(): slow()
+        def busy():
+            until = time.perf_counter() + 0.0002
+            while time.perf_counter() < until: pass
+        for _ in range(200):
+            for function in [slow] + 9 * [short]: wrapper(function)
+        for _ in range(110): rare_wrapper()
+        for _ in range(500): busy()
+        """,
+        *("--mode", "light"),
+    )
+    assert turned_off(trace) >= {"wrapper", "short"}
+    assert [trace.counts[name] for name in ("slow", "rare_wrapper", "busy")] == [310, 110, 500]
+
+
 def test_a_call_that_is_open_when_its_function_goes_off_keeps_its_end(workspace):
     trace = workspace.traced(
         """
@@ -125,6 +147,41 @@ def test_a_function_that_was_fast_is_named_when_it_hangs(workspace, mode, stuck)
 
 
 @pytest.mark.parametrize("mode", ["light", "standby"])
+def test_samples_do_not_name_new_code_after_dead_code_at_its_address(workspace, mode):
+    source = """
+        import time, types
+        def template(seconds): time.sleep(seconds)
+        for number in range(10, 21):
+            name = f"made_{number}"
+            code = template.__code__.replace(co_qualname=name, co_name=name)
+            types.FunctionType(code, globals())(600 if number == 20 else 0.12)
+            del code, name
+    """
+    program = workspace.write("program.py", source)
+    workspace.start(sys.executable, program, env={"DISTPROF_MODE": mode})
+    workspace.await_verdict("hung", "made_20", hang_seconds=0.5)
+
+
+@pytest.mark.parametrize("mode", ["light", "standby"])
+def test_a_deep_stack_is_sampled_whole(workspace, mode):
+    source = """
+        import time
+        def through_c(depth): list(map(down, [depth]))
+        def down(depth):
+            if depth < 0: return
+            if not depth: time.sleep(600)
+            (down if depth % 3 else through_c)(depth - 1)
+        for _ in range(500): down(-1), through_c(-1)
+        down(300)
+    """
+    program = workspace.write("program.py", source)
+    workspace.start(sys.executable, program, env={"DISTPROF_MODE": mode})
+    answer = workspace.await_verdict("hung", "down (program.py", hang_seconds=0.5)
+    stack = [name.partition(" (")[0] for name in answer["processes"][0]["threads"][0]["stack"]]
+    assert stack == ["<module>", *100 * ["down", "through_c", "down", "down"], "down"]
+
+
+@pytest.mark.parametrize("mode", ["light", "standby"])
 def test_a_loop_without_events_is_not_taken_for_a_hang(workspace, mode):
     source = """
         import time
@@ -175,3 +232,32 @@ def test_the_ends_of_processes_are_told_apart(workspace, mode):
     answer = workspace.status()
     assert [each["state"] for each in answer["processes"]] == ["failed", "finished", "failed"]
     assert "raised KeyError in broken" in answer["message"]
+
+
+HEARTBEATS = """
+import glob, os, time
+(path,) = glob.glob(f"trace.distprof/*-{os.getpid()}-*.calls")
+def next_beat():
+    with open(path, "rb") as file:
+        before = os.pread(file.fileno(), 8, 24)
+        while os.pread(file.fileno(), 8, 24) == before: time.sleep(0.001)
+"""
+
+
+@pytest.mark.parametrize("kind", ["rank", "child", "full"])
+def test_the_heartbeat_is_quick_where_something_depends_on_it(workspace, kind):
+    """A busy machine only makes this wait longer."""
+    source = HEARTBEATS + "while True:\n    start = time.monotonic()\n"
+    source += "    for _ in range(30): next_beat()\n    if time.monotonic() < start + 0.7: break"
+    if kind == "child":
+        source = f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', {source!r}])"
+    env = {"DISTPROF_MODE": "full" if kind == "full" else "standby"}
+    result = workspace.python(source, env=env | ({"RANK": "0"} if kind == "rank" else {}))
+    assert "Traceback" not in result.stderr
+
+
+def test_a_lone_process_in_standby_is_seldom_woken(workspace):
+    source = "time.sleep(0.3); start = time.monotonic()\nfor _ in range(20): next_beat()\n"
+    source += "print(time.monotonic() - start)"
+    result = workspace.python(HEARTBEATS + source, env={"DISTPROF_MODE": "standby"})
+    assert float(result.stdout) > 0.5

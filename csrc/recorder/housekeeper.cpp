@@ -8,7 +8,9 @@ namespace distprof {
 namespace {
 
 constexpr int64_t kMillisecond = 1'000'000;
-constexpr int64_t kHeartbeatNs = 10 * kMillisecond;  // It orders the deaths of ranks.
+// It orders the deaths of ranks, and workers follow their parent by it. Waking so often takes up
+// to 0.5% of a core, which a lone process in standby or light mode is spared.
+constexpr int64_t kQuickHeartbeatNs = 10 * kMillisecond;
 constexpr int64_t kLongestPointIntervalNs = 10'000 * kMillisecond;
 
 int64_t now_ns() { return clock::read_ns(CLOCK_MONOTONIC); }
@@ -57,8 +59,13 @@ void Housekeeper::run() {
             next_point_ns_ = now + point_interval_ns_;
         }
         lookout_.look(now);
-        stream_.doorbell.wait(
-            std::chrono::nanoseconds(std::min(kHeartbeatNs, next_point_ns_ - now)));
+        // Waking for another reason must not put off the slow beat, and the sample with it.
+        if (now >= next_slow_beat_ns_) next_slow_beat_ns_ = now + Lookout::kSlowPaceNs;
+        format::Level level;
+        __atomic_load(&stream_.ring.header().level, &level, __ATOMIC_RELAXED);
+        const bool is_quick = level == format::Level::kFull || lookout_.is_hurried(now);
+        const int64_t beat_ns = is_quick ? now + kQuickHeartbeatNs : next_slow_beat_ns_;
+        stream_.doorbell.wait(std::chrono::nanoseconds(std::min(beat_ns, next_point_ns_) - now));
     }
 }
 

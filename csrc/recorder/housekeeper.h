@@ -34,6 +34,7 @@ private:
     // The background thread's own.
     int64_t point_interval_ns_;
     int64_t next_point_ns_;
+    int64_t next_slow_beat_ns_ = 0;
 };
 
 }  // namespace distprof

@@ -64,6 +64,9 @@ void bind_levels(py::module_& module) {
     module.def("wake_at", [](int64_t monotonic_ns) {
         if (const auto open = lifecycle::current()) open->lookout.wake_at(monotonic_ns);
     });
+    module.def("quicken_heartbeat", [] {
+        if (const auto open = lifecycle::current()) open->lookout.hurry_for_good();
+    });
     module.def("wake_soon", [] {
         if (const auto open = lifecycle::current()) open->lookout.wake_soon();
     });

@@ -153,6 +153,7 @@ void set_level(format::Level level, uint64_t ticks) {
     open->stream->add_fact(std::string("level") + '\0' + std::to_string(static_cast<int>(level)) +
                            '\0' + std::to_string(ticks));
     begin_period(*open, level, ticks);
+    if (level == format::Level::kFull) open->stream->doorbell.ring();  // The heartbeat quickens.
 }
 
 void stop() {

@@ -66,7 +66,10 @@ DISTPROF_HOT bool exit(Frame frame) {
     const uint32_t name = python_name(frame, *thread->stream, thread->epoch);
     const uint64_t now = clock::ticks();
     if (stack.is_top(frame)) {
-        functions.count_call(name, now - stack.calls().top().start_ticks, *thread->stream);
+        const OpenCall* call = &stack.calls().top();
+        const uint64_t ticks = now - call->start_ticks;
+        functions.count_callee(call[-1].name_word & format::kNameIdMask, ticks);
+        functions.count_call(name, ticks, *thread->stream);
     } else if (functions.is_off(name)) {
         return !functions.needs_exit(name);
     }

@@ -15,6 +15,8 @@ namespace {
 constexpr size_t kMostThreads = 4096;
 constexpr size_t kMostKnownCodes = 1 << 14;
 constexpr size_t kHashedSlots = 48;
+constexpr size_t kSmallestPageBytes = 4096;
+constexpr size_t kMostBlocks = 8;
 
 // Lone surrogates pass through, as they do in the hook's names.
 void append_utf8(std::string& text, uint32_t character) {
@@ -32,7 +34,7 @@ size_t LiveStacks::read(const void* address, void* copy, size_t bytes) {
     ssize_t result = -1;
     if (!is_system_call_refused_) {
         const iovec to{copy, bytes}, from{const_cast<void*>(address), bytes};
-        result = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
+        result = process_vm_readv(process_, &to, 1, &from, 1, 0);
         is_system_call_refused_ = result < 0 && (errno == EPERM || errno == ENOSYS);
     }
     if (is_system_call_refused_) {
@@ -40,6 +42,27 @@ size_t LiveStacks::read(const void* address, void* copy, size_t bytes) {
         result = pread(memory_->descriptor(), copy, bytes, reinterpret_cast<off_t>(address));
     }
     return static_cast<size_t>(std::max<ssize_t>(result, 0));
+}
+
+// Callers mostly lie just below their callee, so the start of its page is read along with it.
+size_t LiveStacks::read_frame(const void* address, void* copy, size_t bytes) {
+    const auto first = reinterpret_cast<uintptr_t>(address);
+    for (const Block& block : blocks_) {
+        if (first - block.address >= block.bytes) continue;  // A lower address wraps around.
+        if (first - block.address + bytes > block.bytes) continue;
+        memcpy(copy, &copied_[block.offset + first - block.address], bytes);
+        return bytes;
+    }
+    if (blocks_.size() == kMostBlocks) blocks_.clear();
+    const size_t before = first % kSmallestPageBytes;
+    const size_t offset = blocks_.empty() ? 0 : blocks_.back().offset + blocks_.back().bytes;
+    copied_.resize(std::max(copied_.size(), offset + before + bytes));
+    const size_t got =
+        read(reinterpret_cast<const void*>(first - before), &copied_[offset], before + bytes);
+    if (got <= before) return 0;
+    blocks_.push_back({first - before, offset, got});
+    memcpy(copy, &copied_[offset + before], got - before);
+    return got - before;
 }
 
 std::vector<LiveStacks::Thread> LiveStacks::threads() {
@@ -63,11 +86,12 @@ std::vector<LiveStacks::Call> LiveStacks::stack_of(const Thread& thread, size_t 
         _PyInterpreterFrame frame;
         void* more_slots[kHashedSlots];
     } copy;
+    blocks_.clear();
     Interpreter::Frame address = thread.frame;
     for (size_t reads = 0; address && calls.size() < most_calls && reads < 2 * most_calls + 2;
          ++reads, address = Interpreter::previous(&copy.frame)) {
         copy = {};
-        if (read(address, &copy, sizeof copy) < sizeof copy.frame - sizeof(void*)) return {};
+        if (read_frame(address, &copy, sizeof copy) < sizeof copy.frame - sizeof(void*)) return {};
         if (Interpreter::is_entry_from_c(&copy.frame)) continue;
 
         const void* code_address = Interpreter::code(&copy.frame);
@@ -90,24 +114,35 @@ std::vector<LiveStacks::Call> LiveStacks::stack_of(const Thread& thread, size_t 
 }
 
 std::optional<uint32_t> LiveStacks::name_of(const void* address, const PyCodeObject& code) {
+    if (known_.size() > kMostKnownCodes) known_.clear();
+    Known& known = known_[address];
+    const bool is_known = known.qualified_name == code.co_qualname &&
+                          known.file == code.co_filename && known.line == code.co_firstlineno &&
+                          known.version == code.co_version;
+    if (is_known && known.is_from_hook) return known.name;
+
     // The hook's name is better, since it knows the package.
     Py_ssize_t size = 0;
     uintptr_t cached = 0;
     if (code.co_extra && read(code.co_extra, size) && size > code_extra_index &&
         read(Interpreter::place_of_extra(code, code_extra_index), cached) &&
         cached >> 32 == stream_.epoch) {
-        return static_cast<uint32_t>(cached) & format::kNameIdMask;
-    }
-
-    if (known_.size() > kMostKnownCodes) known_.clear();
-    Known& known = known_[address];
-    if (known.qualified_name != code.co_qualname || known.file != code.co_filename ||
-        known.line != code.co_firstlineno) {
+        known = {code.co_qualname,
+                 code.co_filename,
+                 code.co_firstlineno,
+                 code.co_version,
+                 static_cast<uint32_t>(cached) & format::kNameIdMask,
+                 true};
+    } else if (!is_known) {
         const auto function = text_at(code.co_qualname), file = text_at(code.co_filename);
         if (!function || !file) return std::nullopt;
-        known = {code.co_qualname, code.co_filename, code.co_firstlineno,
+        known = {code.co_qualname,
+                 code.co_filename,
+                 code.co_firstlineno,
+                 code.co_version,
                  stream_.name_id(format::NameKind::kPython, *function, *file, {},
-                                 static_cast<uint32_t>(code.co_firstlineno))};
+                                 static_cast<uint32_t>(code.co_firstlineno)),
+                 false};
     }
     return known.name;
 }

@@ -4,6 +4,8 @@
 // a bad address instead of faulting. The stack of a thread that is moving may come out torn.
 #pragma once
 
+#include <unistd.h>
+
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -40,7 +42,13 @@ private:
     struct Known {
         const void *qualified_name, *file;
         int line;
+        uint32_t version;  // New code may have all the same addresses as code that has died.
         uint32_t name;
+        bool is_from_hook;
+    };
+    struct Block {
+        uintptr_t address;
+        size_t offset, bytes;  // In copied_.
     };
 
     size_t read(const void* address, void* copy, size_t bytes);
@@ -48,14 +56,18 @@ private:
     bool read(const void* address, Value& copy) {
         return read(address, &copy, sizeof copy) == sizeof copy;
     }
+    size_t read_frame(const void* address, void* copy, size_t bytes);
     std::optional<std::string> text_at(const void* address);
     std::optional<uint32_t> name_of(const void* address, const PyCodeObject& code);
 
     Stream& stream_;
     PyInterpreterState* const interpreter_ = PyInterpreterState_Main();
+    const pid_t process_ = getpid();  // A forked child has a sampler of its own.
     bool is_system_call_refused_ = false;
     std::optional<PlainFile> memory_;
     std::unordered_map<const void*, Known> known_;
+    std::vector<Block> blocks_;  // What this walk has read of the frames.
+    std::vector<char> copied_;
 };
 
 }  // namespace distprof

@@ -12,7 +12,6 @@ namespace {
 
 constexpr int64_t kMillisecond = 1'000'000;
 constexpr int64_t kNewsIntervalNs = 100 * kMillisecond;
-constexpr int64_t kSampleIntervalNs = 50 * kMillisecond;
 constexpr int64_t kRestPerSampleTime = 100;  // Deep stacks on many threads take 1% of a core.
 
 }  // namespace
@@ -46,7 +45,22 @@ void Lookout::look(int64_t now_ns) {
     const int64_t before_ns = clock::read_ns(CLOCK_THREAD_CPUTIME_ID);
     sampler->sample();
     const int64_t spent_ns = clock::read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns;
-    next_sample_ns_ = now_ns + std::max(kSampleIntervalNs, kRestPerSampleTime * spent_ns);
+    next_sample_ns_ = now_ns + std::max(kSlowPaceNs, kRestPerSampleTime * spent_ns);
+}
+
+bool Lookout::is_hurried(int64_t now_ns) const {
+    return is_always_hurried_ || wake_ns_ < now_ns + kSlowPaceNs;
+}
+
+void Lookout::hurry_for_good() {
+    if (!is_always_hurried_.exchange(true)) stream_.doorbell.ring();
+}
+
+void Lookout::wake_at(int64_t monotonic_ns) {
+    if (wake_ns_.exchange(monotonic_ns) > monotonic_ns && !is_always_hurried_ &&
+        is_hurried(clock::read_ns(CLOCK_MONOTONIC))) {
+        stream_.doorbell.ring();
+    }
 }
 
 void Lookout::check_folder() {
@@ -70,6 +84,7 @@ std::string Lookout::request() {
 
 // A calls file never shrinks below its header, so the page stays readable.
 void Lookout::follow(const std::string& parents_calls_path) {
+    hurry_for_good();
     errno_of([&] {
         const PlainFile file(AT_FDCWD, parents_calls_path, O_RDONLY);
         if (parent_ || file.size() < format::kCallsHeaderBytes) return;

@@ -21,10 +21,16 @@ public:
     Lookout(Stream& stream, std::function<FolderNews()> read_news, bool (*on_closed)());
     ~Lookout();
 
+    // The longest between two looks. It is also the time between samples.
+    static constexpr int64_t kSlowPaceNs = 50'000'000;
+
     void look(int64_t now_ns);
+    // Whether the next look should come sooner than that.
+    bool is_hurried(int64_t now_ns) const;
 
     // For the program's threads.
-    void wake_at(int64_t monotonic_ns) { wake_ns_ = monotonic_ns; }
+    void hurry_for_good();
+    void wake_at(int64_t monotonic_ns);
     void wake_soon() { wakes_soon_ = true; }
     std::string request();
     void follow(const std::string& parents_calls_path);
@@ -39,6 +45,7 @@ private:
     bool (*on_closed_)();
     std::atomic<int64_t> wake_ns_{INT64_MAX};
     std::atomic<bool> wakes_soon_{false};
+    std::atomic<bool> is_always_hurried_{false};
     std::atomic<const format::CallsHeader*> parent_{nullptr};
 
     std::mutex mutex_;

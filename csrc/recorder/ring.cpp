@@ -144,6 +144,7 @@ void Ring::retire(Lease lease) noexcept {
 
 void Ring::prepare_ahead() noexcept {
     std::unique_lock lock(mutex_);
+    if (!chunks_in_use_) return;  // A process that ends first would only have to free the pages.
     const size_t horizon = chunks_in_use_ + lead_chunks();
     const size_t first = std::max(prepared_fresh_, chunks_in_use_);
     const size_t last = std::min(horizon, capacity_chunks_);

@@ -35,6 +35,11 @@ public:
         if (DISTPROF_UNLIKELY(add(tally.calls, 1u) >= kCallsPerDecision)) decide(name, stream);
     }
 
+    // `caller` is the nearest that is on.
+    DISTPROF_HOT void count_callee(uint32_t caller, uint64_t ticks) {
+        if (caller < kMostNames) add(tallies_[caller].callee_ticks, ticks);
+    }
+
     // Calls that were open when their function was turned off, on any thread, still need its exit
     // events. Deep recursion would keep those on for ever, so this says yes only so many times.
     bool needs_exit(uint32_t name) {
@@ -49,6 +54,7 @@ private:
 
     struct Tally {
         std::atomic<uint64_t> ticks;
+        std::atomic<uint64_t> callee_ticks;
         std::atomic<int64_t> since_ns;
         std::atomic<uint32_t> calls;
         std::atomic<int32_t> open_calls;

@@ -50,6 +50,9 @@ def start_courier(callback: Callable[[], None], /) -> None:
 def wake_at(monotonic_ns: int, /) -> None:
     """Have the courier call then too. It replaces the last such time."""
 
+def quicken_heartbeat() -> None:
+    """For a rank, whose death must be ordered among the others'. It lasts as long as the stream."""
+
 def wake_soon() -> None:
     """And within a heartbeat, whatever that time is."""
 

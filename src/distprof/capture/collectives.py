@@ -93,7 +93,7 @@ def _on_default_group(group: Any) -> None:
     if hasattr(group, "rank"):
         facts.note("recovered")
         facts.note_rank()  # The program may have set the variables itself.
-        facts.note("rank", "torch", group.rank(), group.size())
+        facts.note_rank_from("torch", group.rank(), group.size())
 
 
 def _on_leaving(group: Any) -> None:

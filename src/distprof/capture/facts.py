@@ -36,9 +36,14 @@ def note_process(parent_stream: str, origin: str) -> None:
 
 def note_rank() -> None:
     if found := rank.from_environment():
-        note("rank", found.variable, found.number, found.world_size)
+        note_rank_from(found.variable, found.number, found.world_size)
     if rendezvous := rank.rendezvous():
         note("rendezvous", rendezvous, rank.number_in("TORCHELASTIC_RESTART_COUNT") or 0)
+
+
+def note_rank_from(source: str, number: int, world_size: int) -> None:
+    note("rank", source, number, world_size)
+    _recorder.quicken_heartbeat()
 
 
 def _python_threads() -> dict[int, dict[str, Any]]:

@@ -54,9 +54,7 @@ class Mirror:
 
 
 def for_stream(ticket: Ticket, stream: str) -> Mirror | None:
-    """None if the files belong in the recording itself."""
-    if not ticket.is_mirrored:
-        return None
+    """None if no local folder will do."""
     for place in filter(None, (ticket.local_dir, *local_files.usual_places())):
         try:
             return Mirror(ticket, stream, _make_folder_in(place, place == ticket.local_dir))

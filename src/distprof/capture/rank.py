@@ -52,14 +52,15 @@ def slurm_step() -> str:
 
 def from_environment() -> Rank | None:
     for variable, size_variable in _VARIABLES:
-        number, world_size = number_in(variable), number_in(size_variable)
+        if (number := number_in(variable)) is None:
+            continue
+        world_size = number_in(size_variable)
         if variable == "SLURM_PROCID":
             world_size = world_size or number_in("SLURM_NTASKS")
             is_batch_script = "SLURM_JOB_ID" in os.environ and not slurm_step()
             if is_batch_script and not number and "SLURMD_NODENAME" in os.environ:
                 continue
-        if number is not None:
-            return Rank(variable, number, world_size or 0)
+        return Rank(variable, number, world_size or 0)
     return None
 
 

@@ -16,7 +16,6 @@ from distprof.capture import (
     facts,
     family,
     loader_workers,
-    mirror,
     rank,
     torch_events,
 )
@@ -26,6 +25,10 @@ from distprof.capture.director import Director
 from distprof.capture.plan import STANDBY, Plan
 from distprof.capture.ticket import Ticket
 from distprof.errors import reason
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from distprof.capture.mirror import Mirror
 
 lock = _thread.RLock()
 _current: Session | None = None
@@ -102,7 +105,7 @@ class Session:
     def _open_stream(self, parent_stream: str, origin: str) -> None:
         # exec keeps the pid, so the name needs more.
         self.stream = f"{layout.host_name()}-{os.getpid()}-{os.urandom(4).hex()}"
-        local = self._mirror = mirror.for_stream(self.ticket, self.stream)
+        local = self._mirror = _mirror_for(self.ticket, self.stream)
         stem = local.stem if local else os.path.join(self.ticket.folder, self.stream)
         _recorder.open(
             os.fsencode(stem),
@@ -114,6 +117,8 @@ class Session:
         facts.note_process(parent_stream, origin)
         if local:
             local.start(self._owner_pid == os.getpid())
+        if self.ticket.seat_id:
+            _recorder.quicken_heartbeat()
         family.enter(self.ticket, self.stream, stem)
         if parent_stream:
             parents_stem = stem.removesuffix(self.stream) + parent_stream
@@ -196,6 +201,15 @@ def end() -> None:
 
 def warn_untraced(error: Exception) -> None:
     messages.warn(f"process {os.getpid()} runs untraced: {reason(error)}")
+
+
+def _mirror_for(ticket: Ticket, stream: str) -> Mirror | None:
+    """None if the files belong in the recording itself."""
+    if not ticket.is_mirrored:
+        return None
+    from distprof.capture import mirror
+
+    return mirror.for_stream(ticket, stream)
 
 
 def _after_fork_in_child() -> None:

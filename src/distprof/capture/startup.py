@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from distprof.capture import preload
+
 _has_run = False
 
 
@@ -14,7 +16,7 @@ def join_from_environment() -> None:
         return  # Python reads a virtual environment's .pth files twice.
     _has_run = True
     try:
-        from distprof.capture.ticket import VARIABLE
+        import distprof.capture._recorder  # noqa: F401
     except ImportError:
         return  # A subinterpreter, or another version of Python that shares this path.
     outermost = sys._getframe()
@@ -23,9 +25,15 @@ def join_from_environment() -> None:
     # Otherwise the program itself is running site.main(), and its frames must stay visible.
     is_starting = outermost.f_code.co_filename == "<frozen importlib._bootstrap>"
     origin = "startup" if is_starting else "api"
+    if is_starting:
+        preload.load(preload.TO_JOIN)
+    from distprof.capture.ticket import VARIABLE
+
     if ticket_text := os.environ.get(VARIABLE):
         join(ticket_text, origin)
     else:
+        if is_starting:
+            preload.load(preload.TO_ARM)
         from distprof.capture import arming
 
         arming.arm(origin)
