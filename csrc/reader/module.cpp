@@ -8,6 +8,7 @@
 #include "reader/open_stacks.h"
 #include "reader/process_export.h"
 #include "reader/steps.h"
+#include "reader/survey_bindings.h"
 
 namespace py = pybind11;
 using namespace distprof;
@@ -203,6 +204,19 @@ void bind_torch_trace(py::module_& module) {
                  std::sort(anchors.begin(), anchors.end());
                  return anchors;
              })
+        .def("labels",
+             [](Self self) {
+                 return list_of(self.trace->labels, [](const TorchTrace::Label& label) {
+                     return py::make_tuple(decode(label.category), decode(label.name));
+                 });
+             })
+        .def("event_rows", [](Self self) { return event_rows(*self.trace); })
+        .def("arguments",
+             [](Self self, const std::vector<size_t>& indexes) {
+                 return list_of(indexes, [&](size_t index) {
+                     return py::bytes(self.trace->events.at(index).arguments);
+                 });
+             })
         .def("communication_kernels", [](Self self) { return communication_kernels(*self.trace); })
         .def("restore_names",
              [](OwnedTorchTrace& self, const std::unordered_map<int64_t, std::string>& names) {
@@ -347,4 +361,5 @@ PYBIND11_MODULE(_reader, module, py::mod_gil_not_used()) {
     bind_stream_files(module);
     bind_torch_trace(module);
     bind_export(module);
+    bind_survey(module);
 }

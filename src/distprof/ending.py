@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from distprof import layout, messages
+from distprof.analysis.top_finding import print_top_finding
 from distprof.capture import deaths, folder, mirror, seats
 from distprof.capture.recording import manifest_of
 from distprof.capture.seats import Seat
@@ -19,6 +20,7 @@ from distprof.errors import InputError
 from distprof.export.summary import export_command, print_summary
 from distprof.export.writer import write_trace
 from distprof.options import Given, Options
+from distprof.timeline import cuts
 from distprof.timeline.model import Stretch, Timeline
 
 # The trace of a larger job takes too long, and too much memory, to make on its time.
@@ -35,14 +37,14 @@ def write(recording: Path, output: Path, options: Options) -> None:
         return
     if timeline.missing_ranks and (others := _other_parts(recording, timeline)):
         timeline = Timeline.read([recording, *others])
-    print_summary(write_trace(timeline, output, options), options.quiet)
+    _write_and_tell(timeline, output, options)
 
 
 def write_own(recording: Path, output: Path, options: Options, stretch: Stretch) -> None:
     """One process's trace, whether or not it is a rank."""
     timeline = Timeline.read_stretches(recording, [stretch], options.log_torch)
     timeline.missing_ranks.clear()
-    print_summary(write_trace(timeline, output, options), options.quiet)
+    _write_and_tell(timeline, output, options)
 
 
 def write_if_last(recording: Path, seat: Seat, options: Options, has_failed: bool) -> bool:
@@ -108,12 +110,19 @@ def stand_in() -> None:
         messages.warn(f"no trace was written. {error}")
 
 
+def _write_and_tell(timeline: Timeline, output: Path, options: Options) -> None:
+    cut = cuts.to_windows(timeline)
+    print_summary(write_trace(timeline, output, options, cut), options.quiet)
+    if not options.quiet:
+        print_top_finding(timeline, cut)
+
+
 def _write_blocks(recording: Path, output: Path, options: Options, shown: list[Seat]) -> None:
     stretches = [Stretch(set(s.streams), s.start_monotonic_ns, s.stop_monotonic_ns) for s in shown]
     unwanted = {stream for seat in seats.every(recording) for stream in seat.streams}
     unwanted.difference_update(*(stretch.streams for stretch in stretches))
     timeline = Timeline.read_stretches(recording, stretches, options.log_torch, unwanted)
-    print_summary(write_trace(timeline, output, options), options.quiet)
+    _write_and_tell(timeline, output, options)
 
 
 def _other_parts(recording: Path, timeline: Timeline) -> list[Path]:

@@ -84,6 +84,13 @@ def count(value: object) -> int:
     return int(number)
 
 
+def percent(value: object) -> float:
+    number = _quantity(str(value).strip().removesuffix("%"), {"": 1}, "")
+    if not 0 <= number < 1e9:
+        raise ValueError("a percentage, 0 or more, such as 5")
+    return number
+
+
 def depth(value: object) -> int | None:
     if str(value).strip() == "-1":  # VizTracer's "no limit".
         return None

@@ -1,4 +1,4 @@
-"""Tells when the program steps an optimizer, or starts or stops CUDA's profiler.
+"""Tells when the program steps an optimizer, recompiles, or starts or stops CUDA's profiler.
 
 It watches torch's functions through sys.monitoring. An optimizer hook would be traced by
 torch.compile, would run inside a profiler range, and would miss a step that a scaler skips.
@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import sys
 
-from distprof.capture import _recorder, tool_ids
+from distprof.capture import _recorder, recompiles, tool_ids
+from distprof.capture.after_import import AfterImport
 from distprof.capture.call_after import call_after
 
 TYPE_CHECKING = False
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _EVENTS = sys.monitoring.events
+_GUARDS = "torch._dynamo.guards"
+_FIND_REASON = "get_and_maybe_log_recompilation_reason"  # Later versions add an s.
 
 _current: TorchWatch | None = None
 _is_runtime_wrapped = False
@@ -46,6 +49,16 @@ class TorchWatch:
         for code in filter(None, (self._wrapper, self._marker, self._scaler)):
             self._watch(code, _EVENTS.PY_RETURN)
         self._stepping.update(id(code) for code in (self._wrapper, self._scaler) if code)
+        self._find_reasons: CodeType | None = None
+        self._guards_import = AfterImport(_GUARDS, self._watch_recompiles)
+        self._watch_recompiles()
+
+    def _watch_recompiles(self) -> None:
+        for name in (_FIND_REASON + "s", _FIND_REASON):
+            if code := _code_of(_GUARDS, lambda m, name=name: getattr(m, name)):
+                self._guards_import.cancel()
+                self._find_reasons = code
+                self._watch(code, _EVENTS.PY_RETURN)
 
     def follow_cuda_profiler(self, on_range: Callable[[bool], None]) -> None:
         global _is_runtime_wrapped
@@ -65,6 +78,7 @@ class TorchWatch:
     def remove(self) -> None:
         global _current
         _current = None
+        self._guards_import.cancel()
         for code in self._watched:
             sys.monitoring.set_local_events(self._tool, code, 0)
         for event in (_EVENTS.PY_START, _EVENTS.PY_RETURN):
@@ -79,8 +93,11 @@ class TorchWatch:
         self._watched.append(code)
         sys.monitoring.set_local_events(self._tool, code, event)
 
-    def note_return(self, frame: FrameType) -> None:
+    def note_return(self, frame: FrameType, value: object) -> None:
         code, caller = frame.f_code, frame
+        if code is self._find_reasons:
+            recompiles.note(frame, value)
+            return
         if code is self._marker:
             self._find_compiled_wrapper(frame)
             return
@@ -113,7 +130,7 @@ class TorchWatch:
 
 def _on_return(*event: object) -> None:
     if _current:
-        _current.note_return(sys._getframe(1))
+        _current.note_return(sys._getframe(1), event[-1])
 
 
 def _report_range(is_inside: bool) -> None:

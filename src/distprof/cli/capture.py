@@ -5,6 +5,7 @@ from pathlib import Path
 from distprof import capturing, option_values
 from distprof.analysis import phrases
 from distprof.analysis.status import HANG_SECONDS, status_of
+from distprof.analysis.top_finding import print_top_finding
 from distprof.capture.plan import Plan
 from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError
@@ -67,6 +68,8 @@ def main(arguments: list[str]) -> int:
     cut.warnings += _about_failures(outcome, wish, recording)
     options = Options(given, timeline.recorded_options)
     print_summary(write_trace(timeline, output, options, cut), options.quiet)
+    if not (options.quiet or outcome.failed):
+        print_top_finding(timeline, cut)
     return 0
 
 

@@ -9,7 +9,7 @@ from distprof.export.progress import Progress
 from distprof.export.tracks import TraceProcess, Tracks
 from distprof.options import Options
 from distprof.timeline import _reader, cuts
-from distprof.timeline.functions import Treatments, encode_text
+from distprof.timeline.functions import INHERITED_TREATMENT, Treatments, encode_text
 from distprof.timeline.levels import FOR_EVER
 from distprof.timeline.model import Timeline
 from distprof.timeline.process import Process
@@ -17,12 +17,6 @@ from distprof.timeline.torch_file import TorchFile, read_torch_trace
 from distprof.timeline.torch_windows import TorchWindow
 
 _NEVER_NS = 2**62 - 1
-
-# What to do with the frames that were already running when a process began to be traced.
-_INHERITED_TREATMENT = {
-    "startup": _reader.HIDE | _reader.HIDE_CALLEES,  # Python's own start-up.
-    "fork": _reader.HIDE,  # The parent's calls, which its own track shows.
-}
 
 # Progress is counted in chunks. These say how much of torch's output takes about as long as one.
 _TORCH_BYTES_PER_CHUNK = 32_000
@@ -59,6 +53,7 @@ class Feeder:
         self.tracks = Tracks()
         self.warnings: set[str] = set()
         self.turned_off: set[str] = set()
+        self.own_files: set[str] = set()
         self._timeline = timeline
         self._cut = cut
         self._has_ranks = timeline.world_size > 0
@@ -92,6 +87,7 @@ class Feeder:
         if process.is_launcher:
             return  # It recorded no calls.
         functions = process.functions()
+        self.own_files.update(each.short_file for each in functions if each.is_own)
         # A process keeps its row through exec, and through a stop and a start.
         target = self.tracks.process(process.first_stream, str(process.pid), "")
         target.name, target.role = process.label(functions), process.role
@@ -128,7 +124,7 @@ class Feeder:
                 (f.category, encode_text(f.label), treat(f) | _reader.SHOW_SAMPLES * (f in sampled))
                 for f in functions
             ],
-            _INHERITED_TREATMENT.get(process.origin, 0) | (_reader.FOLD if is_aside else 0),
+            INHERITED_TREATMENT.get(process.origin, 0) | (_reader.FOLD if is_aside else 0),
             end_ns,
             [ticks for ticks, _ in process.levels.changes],
             share.tick_spans,

@@ -142,6 +142,7 @@ def _summary(
         "clock_error_seconds": _clock_errors(timeline),
         "worst_clock_error_seconds": _clock_errors(timeline, at_worst=True),
         "turned_off": sorted(feeder.turned_off),
+        "own_files": sorted(feeder.own_files),
         "losses": losses,
     }
 

@@ -92,9 +92,40 @@ class TorchTrace:
     def metadata(self) -> list[tuple[str, str, str, str]]:
         """The pid, tid, name and JSON arguments of each metadata event."""
 
+    def labels(self) -> list[tuple[str, str]]:
+        """A category and a name."""
+
+    def event_rows(self) -> bytes:
+        """An EventRow of csrc/reader/survey_bindings.h for each event."""
+
+    def arguments(self, indexes: Sequence[int], /) -> list[bytes]: ...
     def clock_anchors(self) -> list[tuple[int, int]]: ...
     def communication_kernels(self) -> list[CommunicationKernel]: ...
     def restore_names(self, names: dict[int, bytes], /) -> None: ...
+
+class Survey:
+    """See csrc/reader/survey.h, which also has the layout of the bytes."""
+
+    def __init__(
+        self, traits: bytes, limits: Sequence[int], first_idle_state: int, has_tree: bool, /
+    ) -> None: ...
+    def add_calls(
+        self,
+        calls: CallsFile,
+        clock: _ClockPairs,
+        inherited_treatment: int,
+        level_ticks: Sequence[int],
+        instant_name: str,
+        /,
+    ) -> list[tuple[int, bytes]]:
+        """Returns the time and arguments of each instant that has that name."""
+
+    def add_slices(self, tid: int, columns: bytes, /) -> None:
+        """All the functions, all the starts, and then all the ends, as 64-bit integers."""
+
+    def totals(self) -> bytes: ...
+    def tree(self) -> bytes: ...
+    def segments(self) -> dict[int, bytes]: ...
 
 class Output:
     def __init__(

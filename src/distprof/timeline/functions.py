@@ -12,6 +12,12 @@ from distprof.timeline import _reader
 
 _CATEGORIES = {1: "python", 2: "c", 3: "gc"}
 
+# What to do with the frames that were already running when a process began to be traced.
+INHERITED_TREATMENT = {
+    "startup": _reader.HIDE | _reader.HIDE_CALLEES,  # Python's own start-up.
+    "fork": _reader.HIDE,  # The parent's calls, which its own track shows.
+}
+
 # distprof's own frames that run the program's code, which must stay visible.
 _PASSES_THROUGH = (
     "decorate.<locals>.",
@@ -53,6 +59,10 @@ class Function(NamedTuple):
     @property
     def is_library(self) -> bool:
         return self.category != "python" or _is_library_file(self.file) or self.is_torchs
+
+    @property
+    def is_own(self) -> bool:
+        return not (self.is_library or self.is_distprofs)
 
     @property
     def is_torchs(self) -> bool:

@@ -3,10 +3,10 @@
 import codecs
 import json
 import mmap
-import re
 from collections import Counter
 from collections.abc import Buffer
 from pathlib import Path
+from typing import Any
 
 from distprof.errors import InputError, reason
 from distprof.timeline import _reader
@@ -70,11 +70,19 @@ def metadata_names(trace: _reader.TorchTrace) -> dict[tuple[str, str | None], st
     return names
 
 
-def _earlier_losses(content: Buffer) -> Counter[str]:
-    """What a trace that distprof wrote already lacks. Those are its last few hundred bytes."""
-    found = re.search(rb'"losses":(\{.*\})\}\}\s*$', bytes(memoryview(content)[-4096:]))
-    counts = re.findall(rb'"(\w+)":(\d{1,18})', found[1] if found else b"")
-    return Counter({name.decode(): int(count) for name, count in counts})
+def _summary_in(content: Buffer) -> dict[str, Any]:
+    """The last key of a trace that distprof wrote. It is empty for any other."""
+    _, key, text = bytes(memoryview(content)[-_LONGEST_SUMMARY_BYTES:]).rpartition(b'"distprof":')
+    try:
+        return dict(json.JSONDecoder().raw_decode(text.decode().strip())[0]) if key else {}
+    except (ValueError, TypeError, RecursionError):
+        return {}
+
+
+def _losses_in(summary: dict[str, Any]) -> Counter[str]:
+    losses = summary.get("losses")
+    counts = losses.items() if isinstance(losses, dict) else ()
+    return Counter({name: count for name, count in counts if isinstance(count, int)})
 
 
 class TorchFile:
@@ -83,7 +91,8 @@ class TorchFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         trace, content = _read(path)
-        self.earlier_losses = _earlier_losses(content)
+        self.summary = _summary_in(content)
+        self.earlier_losses = _losses_in(self.summary)
         first_ns = trace.first_ns()
         if first_ns is None:
             raise InputError(f"{path} holds no events. Check that the profiler ran.")
@@ -92,6 +101,5 @@ class TorchFile:
         if abs(self.start_ns) >= 2**61:
             raise InputError(f"{path} has times that no clock gives. Check baseTimeNanoseconds.")
         self.event_count = trace.event_count
-        is_from_torch = b'"distprof":' not in bytes(memoryview(content)[-_LONGEST_SUMMARY_BYTES:])
-        self.communication_kernels = trace.communication_kernels() if is_from_torch else []
+        self.communication_kernels = [] if self.summary else trace.communication_kernels()
         self.rank = trace.rank if trace.rank >= 0 else None

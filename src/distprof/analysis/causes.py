@@ -1,0 +1,119 @@
+"""Names the function behind lost time, following a wait into the worker or thread behind it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from distprof import rank_sets
+from distprof.analysis.job import Job
+from distprof.analysis.profiles import Doing, ThreadProfile
+from distprof.analysis.traits import Stage, State
+from distprof.timeline.collectives import Integers
+from distprof.timeline.functions import Function
+from distprof.timeline.sources import Source
+
+type Kind = Literal[
+    "data", "gc", "recompile", "checkpoint", "logging", "compute", "wait", "unknown"
+]
+
+_KINDS: dict[State, Kind] = {
+    State.LOADER_WAIT: "data",
+    State.GC: "gc",
+    State.COMPILE: "recompile",
+    State.CHECKPOINT: "checkpoint",
+    State.LOGGING: "logging",
+    State.WAITING: "wait",
+}
+_IDLE = (State.WAITING, State.LOADER_WAIT)
+_LEAST_SHARE_OF_WAIT = 0.3
+_LIKE_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Kind
+    function: Function | None
+    text: str  # What follows "It" or "They", in the past tense.
+
+
+def kind_of(doing: Doing) -> Kind:
+    return _KINDS.get(doing.state, "data" if doing.stage == Stage.DATA else "compute")
+
+
+def cause_of(job: Job, source: Source, doing: Doing, starts: Integers, ends: Integers) -> Cause:
+    """For what the source was doing within those stretches."""
+    kind, function = kind_of(doing), doing.function
+    place = f"in {function.label}" if function else "outside the program's functions"
+    if doing.state in _IDLE:
+        waits = job.profile(source).main.stretches_doing(doing.__eq__)
+        is_inside = np.searchsorted(starts, waits[1], "left") > np.searchsorted(
+            ends, waits[0], "right"
+        )
+        if found := _behind_wait(job, source, doing, waits[0][is_inside], waits[1][is_inside]):
+            who, function = found
+            return Cause(
+                kind, function, f"was waiting for {who}, which spent that time in {function.label}"
+            )
+    texts = {
+        State.LOADER_WAIT: f"was waiting for its DataLoader {place}",
+        State.WAITING: f"was waiting {place}",
+        State.GC: f"was collecting garbage {place}",
+        State.COMPILE: f"was compiling {place}",
+        State.CHECKPOINT: f"was saving a checkpoint {place}",
+        State.LOGGING: f"was logging {place}",
+    }
+    stages = {
+        Stage.DATA: "loading data",
+        Stage.BACKWARD: "in backward",
+        Stage.OPTIMIZER: "in the optimizer",
+    }
+    detail = f", {stages[doing.stage]}" if doing.stage in stages else ""
+    return Cause(kind, function, texts.get(doing.state, f"spent that time {place}{detail}"))
+
+
+def _behind_wait(
+    job: Job, source: Source, doing: Doing, starts: Integers, ends: Integers
+) -> tuple[str, Function] | None:
+    times: dict[Function, Counter[str]] = defaultdict(Counter)
+    for name, thread in _helpers(job, source, doing, starts, ends):
+        for each, time_ns in thread.doings(starts, ends).items():
+            if each.function and each.state not in _IDLE:
+                times[each.function][name] += time_ns
+    function = max(times, key=lambda each: times[each].total(), default=None)
+    if not function or times[function].total() < _LEAST_SHARE_OF_WAIT * (ends - starts).sum():
+        return None
+    most = max(times[function].values())
+    return _together(
+        [n for n, time in times[function].items() if time >= _LIKE_SHARE * most]
+    ), function
+
+
+def _helpers(
+    job: Job, source: Source, doing: Doing, starts: Integers, ends: Integers
+) -> Iterator[tuple[str, ThreadProfile]]:
+    is_loader = doing.state == State.LOADER_WAIT
+    if not is_loader:
+        profile = job.profile(source)
+        for tid, thread in profile.threads.items():
+            if thread is not profile.main:
+                yield f"its thread {source.thread_name(tid) or tid}", thread
+    for child in source.children if len(starts) else ():
+        if (
+            child.is_loader_worker == is_loader
+            and child.start_ns < ends[-1]
+            and child.stop_ns > starts[0]
+        ):
+            name = child.description if is_loader else f"its child {child.description}"
+            yield from ((name, thread) for thread in job.profile(child).threads.values())
+
+
+def _together(names: list[str]) -> str:
+    numbers = [name.removeprefix("DataLoader worker ") for name in names]
+    if len(names) > 1 and all(map(str.isdecimal, numbers)):
+        return f"DataLoader workers {rank_sets.as_text(sorted(map(int, numbers)))}"
+    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"

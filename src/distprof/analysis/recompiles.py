@@ -1,0 +1,45 @@
+"""Findings about torch.compile's recompiles. They count in warm-up too, since none is needed."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from distprof.analysis.causes import Cause
+from distprof.analysis.findings import Finding, duration, subject
+from distprof.analysis.job import Job
+from distprof.analysis.traits import State
+from distprof.timeline.functions import python_function
+from distprof.timeline.sources import Source
+
+
+def recompiles_of(job: Job, source: Source) -> Iterator[Finding]:
+    profile = job.profile(source)
+    by_function = defaultdict(list)
+    for time_ns, text in profile.recompiles:
+        try:
+            found: dict[str, Any] = dict(json.loads(text))
+            names = (str(found[key]) for key in ("function", "file", "package"))
+            function = python_function(next(names), next(names), next(names), int(found["line"]))
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            continue
+        if source.start_ns <= time_ns <= source.stop_ns:
+            by_function[function].append((time_ns, str(found.get("reason"))))
+    for function, events in by_function.items():
+        times = np.array([time_ns for time_ns, _ in events])
+        lost_ns = sum(t.length_of_state(State.COMPILE, times) for t in profile.threads.values())
+        is_during = (times[:, None] >= source.steps[:, 1]) & (times[:, None] < source.steps[:, 2])
+        count = f"{len(events)} times" if len(events) > 1 else "once"
+        reason = f"The {'last ' * (len(events) > 1)}reason: {events[-1][1]}"
+        message = (
+            f"{subject([source])} recompiled {function.label} {count}, which took "
+            f"{duration(lost_ns)}. {reason}"
+        )
+        steps = source.steps[is_during.any(axis=0), 0].tolist()
+        yield Finding(
+            "recompile", Cause("recompile", function, reason), [source], lost_ns, steps, message
+        )

@@ -1,0 +1,99 @@
+"""Everything that `distprof report` says, as plain data. docs/reference.md describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from distprof.analysis import step_times, totals
+from distprof.analysis.findings import Finding
+from distprof.analysis.gpu_time import GpuTime
+from distprof.analysis.job import Job
+from distprof.analysis.own_times import OwnTimes
+from distprof.analysis.recompiles import recompiles_of
+from distprof.analysis.stalls import find_stalls
+from distprof.analysis.stragglers import find_stragglers
+from distprof.timeline.collectives import Integers
+from distprof.timeline.sources import Source
+
+type Report = dict[str, Any]
+
+_MOST_STEP_ROWS = 100_000  # Of each rank's own figures. Beyond it, only the ranks' mean is given.
+_CALL_CATEGORIES = ("python", "c", "gc")
+
+
+def findings_of(job: Job, recompiles: Iterable[Finding] | None = None) -> list[Finding]:
+    """Costliest first."""
+    if recompiles is None:
+        recompiles = [each for source in job.leaders for each in recompiles_of(job, source)]
+    # Ranks recompile alike, and the one that took longest stands for all.
+    costliest = {each.cause.function: each for each in sorted(recompiles, key=lambda f: f.lost_ns)}
+    stragglers = (f for f in find_stragglers(job) if not (f.kind == "recompile" and costliest))
+    found = [*stragglers, *find_stalls(job), *costliest.values()]
+    return sorted(found, key=lambda finding: -finding.lost_ns)
+
+
+def report_of(job: Job) -> Report:
+    functions, operators, kernels = totals.Totals(), totals.Totals(), totals.Totals()
+    splits: dict[Source, Integers] = {}
+    recompiles: list[Finding] = []
+    gpus, leaders, own_times = [], set(job.leaders), OwnTimes()
+    origin_ns = min((source.start_ns for source in job.sources), default=0)
+    for source in job.sources:
+        profile = job.profile(source)
+        used = [
+            index
+            for index in np.flatnonzero(profile.totals[:, 0]).tolist()
+            if profile.functions[index].category in _CALL_CATEGORIES
+        ]
+        functions.add([profile.functions[index].label for index in used], profile.totals[used])
+        own_times.add(job, source)
+        gpu = GpuTime()
+        for columns in source.torch_events():
+            operators.add_slices(totals.operators_in(columns), source, job.steady(source))
+            kernels.add_slices(totals.kernels_in(columns), source, job.steady(source))
+            gpu.add(columns)
+        gpus.append(gpu.entry(max(source.role.rank, 0), profile.main, origin_ns))
+        if source in leaders:
+            splits[source] = step_times.split_steps(job, source)
+            recompiles += recompiles_of(job, source)
+    return {
+        "findings": [finding.as_json(job) for finding in findings_of(job, recompiles)],
+        "ranks": len({each.role.rank for each in job.leaders}),
+        "seconds": max((s.stop_ns - s.start_ns for s in job.leaders), default=0) / 1e9,
+        "steady_steps": len(job.steady_numbers),
+        "steady_seconds": job.steady_ns / 1e9,
+        "steps": _step_entries(job, splits),
+        "functions": functions.entries(),
+        "own_functions": own_times.entries(),
+        "collectives": totals.collective_entries(job),
+        "operators": operators.entries(),
+        "kernels": kernels.entries(),
+        "gpu": [entry for entry in gpus if entry],
+    }
+
+
+def _step_entries(job: Job, splits: dict[Source, Integers]) -> list[dict[str, Any]]:
+    numbers = np.array(list(job.step_ns), np.int64)
+    sums, counts = np.zeros((len(numbers), len(step_times.PARTS))), np.zeros(len(numbers))
+    keys = [f"{part}_seconds" for part in step_times.PARTS]
+    by_rank: dict[int, list[dict[str, Any]]] = {number: [] for number in job.step_ns}
+    has_room = sum(map(len, splits.values())) <= _MOST_STEP_ROWS
+    for source, split in splits.items():
+        indexes = np.searchsorted(numbers, source.steps[:, 0])
+        np.add.at(sums, indexes, split)
+        np.add.at(counts, indexes, 1)
+        for number, parts in (
+            zip(source.steps[:, 0].tolist(), split / 1e9, strict=True) if has_room else ()
+        ):
+            own = {"rank": max(source.role.rank, 0), "seconds": float(parts.sum())}
+            by_rank[number].append(own | dict(zip(keys, parts.tolist(), strict=True)))
+    means = (sums / counts[:, None] / 1e9).tolist()
+    return [
+        {"step": number, "seconds": length_ns / 1e9, "is_warm_up": number < job.first_steady_step}
+        | dict(zip(keys, parts, strict=True))
+        | {"ranks": by_rank[number]}
+        for (number, length_ns), parts in zip(job.step_ns.items(), means, strict=True)
+    ]

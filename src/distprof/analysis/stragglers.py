@@ -1,0 +1,121 @@
+"""Findings about ranks that kept the others waiting.
+
+On a busy machine some rank is always last. So a delay counts only if it is sharp, far beyond what
+the peers took for the same thing, or steady, in nearly every step.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from distprof.analysis.causes import Cause, cause_of, kind_of
+from distprof.analysis.delays import Delays, Floats, delays_of
+from distprof.analysis.findings import Finding, cost, how_often, subject
+from distprof.analysis.job import Job
+from distprof.analysis.traits import Stage, State
+from distprof.timeline.sources import Source
+
+_SHARP_FACTOR = 2.5
+_SHARP_NS, _SHARP_RUNNING_NS, _SHARP_SHARE_OF_STEP = 10e6, 25e6, 0.1
+_STEADY_FACTOR, _STEADY_SHARE_OF_STEP, _STEADY_SHARE_OF_STEPS = 1.25, 0.03, 0.8
+_FEWEST_STEADY_STEPS = 4
+_LEAST_SHARE, _LEAST_SHARE_IF_EVIDENT = 0.05, 0.01
+_LEAST_UNEXPLAINED_SHARE = 0.1
+_MODEL_STAGES = (Stage.FORWARD, Stage.BACKWARD, Stage.OPTIMIZER)
+
+
+@dataclass
+class _Part:
+    source: Source
+    cause: Cause
+    lost_ns: float
+    steps: list[int]
+
+
+def find_stragglers(job: Job) -> Iterator[Finding]:
+    parts = defaultdict(list)
+    for delays in delays_of(job):
+        for part in [*_explained(job, delays)] or _unexplained(job, delays):
+            # One cause that moves from rank to rank is one finding.
+            moves = part.cause.function is not None
+            parts[part.cause.kind, part.cause.function, moves or part.source].append(part)
+    for alike in parts.values():
+        alike.sort(key=lambda part: -part.lost_ns)
+        lost_ns, cause = sum(part.lost_ns for part in alike), alike[0].cause
+        is_evident = cause.kind in ("gc", "recompile", "checkpoint")
+        if lost_ns < (_LEAST_SHARE_IF_EVIDENT if is_evident else _LEAST_SHARE) * job.steady_ns:
+            continue
+        sources = list(dict.fromkeys(part.source for part in alike))
+        steps = sorted({step for part in alike for step in part.steps})
+        takes_turns = len({each.role.rank for each in sources}) > 1
+        message = (
+            f"{subject(sources)}{' in turn' * takes_turns} delayed {how_often(job, len(steps))}, "
+            f"costing {cost(job, lost_ns)}. {'Each' if takes_turns else 'It'} {cause.text}."
+        )
+        kind = cause.kind if cause.kind in ("gc", "recompile") else "straggler"
+        yield Finding(kind, cause, sources, lost_ns, steps if job.step_ns else [], message)
+
+
+def _is_steady(excess: Floats, least_ns: float) -> bool:
+    is_mostly = np.mean(excess > least_ns / 2) >= _STEADY_SHARE_OF_STEPS if len(excess) else False
+    return len(excess) >= _FEWEST_STEADY_STEPS and bool(is_mostly and np.median(excess) > least_ns)
+
+
+def _counted_loss(delays: Delays, column: int) -> Floats:
+    own, peers, lost = (each[:, column] for each in (delays.own, delays.peers, delays.lost))
+    least_ns = max(
+        _STEADY_SHARE_OF_STEP * delays.usual_ns, (_STEADY_FACTOR - 1) * float(np.median(peers))
+    )
+    if _is_steady(own - peers, least_ns):
+        return lost
+    sharp_ns = _SHARP_NS
+    if delays.doings[column].state in (State.RUNNING, State.WAITING, State.LOADER_WAIT):
+        sharp_ns = max(_SHARP_RUNNING_NS, _SHARP_SHARE_OF_STEP * delays.usual_ns)
+    return np.where((own - peers >= sharp_ns) & (own >= _SHARP_FACTOR * peers), lost, 0)
+
+
+def _explained(job: Job, delays: Delays) -> Iterator[_Part]:
+    losses = {column: _counted_loss(delays, column) for column in range(len(delays.doings))}
+    together = defaultdict(list)
+    for column in sorted(losses, key=lambda column: -losses[column].sum()):
+        doing = delays.doings[column]
+        if not losses[column].any():
+            break
+        # More work for one rank slows all of the model, and a pause is one wherever it falls.
+        is_model = doing.state == State.RUNNING and doing.stage in _MODEL_STAGES
+        is_spread = is_model or doing.state in (State.GC, State.COMPILE)
+        together[kind_of(doing), None if is_spread else doing.function].append(column)
+    for columns in together.values():
+        lost = sum((losses[column] for column in columns), np.zeros(len(delays.numbers)))
+        # Backward only mirrors forward, whose function the user can do something about.
+        forward = (
+            c
+            for c in columns
+            if delays.doings[c].stage == Stage.FORWARD and losses[c].sum() > lost.sum() / 5
+        )
+        doing = delays.doings[next(forward, columns[0])]
+        is_hit = lost > max(lost.max() / 100, 1e6)
+        cause = cause_of(job, delays.source, doing, delays.starts[is_hit], delays.ends[is_hit])
+        yield _Part(delays.source, cause, float(lost.sum()), delays.numbers[is_hit].tolist())
+
+
+def _unexplained(job: Job, delays: Delays) -> list[_Part]:
+    """A slow GPU shows in no function, and nor does anything in a trace without calls."""
+    is_on_device = job.table.rows["is_on_device"][job.rows_of(delays.source)].any()
+    is_on_device |= (job.table.rows["arrival"] > job.table.rows["start"]).any()
+    late = delays.unexplained
+    if (delays.doings and not is_on_device) or not _is_steady(
+        late, _LEAST_UNEXPLAINED_SHARE * delays.usual_ns
+    ):
+        return []
+    text = (
+        "was no slower in Python, so its GPU was behind"
+        if delays.doings
+        else "has no calls in this trace that could say why"
+    )
+    steps = delays.numbers[late > 0].tolist()
+    return [_Part(delays.source, Cause("unknown", None, text), float(late.sum()), steps)]

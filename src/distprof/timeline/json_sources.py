@@ -1,0 +1,190 @@
+"""The processes of a JSON trace, which distprof or torch.profiler wrote."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+import sys
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from distprof.timeline import _reader
+from distprof.timeline.collectives import (
+    END_SOURCES,
+    OPERATIONS,
+    Integers,
+    Member,
+    Rows,
+    new_rows,
+)
+from distprof.timeline.functions import Function, function_of
+from distprof.timeline.process import Role
+from distprof.timeline.sources import Instants, Source
+from distprof.timeline.torch_columns import Columns
+from distprof.timeline.torch_file import TorchFile, metadata_names, read_torch_trace
+
+_OUR_CALLS = ("python", "c", "gc")
+_TORCH_CALLS = ("python_function", "user_annotation", "cpu_op", "Operator")
+_OUR_NAME = re.compile(r"(.*?) \((.*):(\d{1,9})\)", re.DOTALL)
+_TORCH_NAME = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
+_STEP_NAME = re.compile(r"(?:step |ProfilerStep#)(\d{1,15})")
+_LIBRARY_PREFIX = "<frozen>"
+
+
+@functools.lru_cache(maxsize=1)  # So that many files fit in memory.
+def _columns_of(file: TorchFile) -> Columns:
+    return Columns.of(read_torch_trace(file.path), file.start_ns - file.first_ns)
+
+
+class JsonSource(Source):
+    def __init__(self, file: TorchFile, pids: set[str], name: str, role: Role) -> None:
+        """`pids` are the process's and its devices'. If there are none, it is the whole file."""
+        self._file, self._pids = file, pids
+        own = self._own()
+        description = re.sub(r"^rank \d+ ", "", name)
+        main = next((pid for pid, _, is_device in own.tracks if pid in pids and not is_device), "")
+        keys: list[Hashable] = [(file.path, pid) for pid in pids or {t[0] for t in own.tracks}]
+        span = (int(own.starts.min()), int(own.ends.max())) if len(own) else (0, 0)
+        main_tid = next((i for i, t in enumerate(own.tracks) if t[:2] == (main, main)), 0)
+        super().__init__(name, description, role, main_tid, *span, _steps_in(own), keys)
+
+    def _own(self) -> Columns:
+        columns = _columns_of(self._file)
+        if self._pids:
+            return columns.on_tracks(lambda pid, tid, is_device: pid in self._pids)
+        return columns.on_tracks(lambda pid, tid, is_device: pid not in ("Spans", "Traces", ""))
+
+    def functions(self) -> list[Function]:
+        own_files = self._file.summary.get("own_files") if self._file.summary else None
+        own_files = set(map(str, own_files)) if isinstance(own_files, list) else None
+        labels = _columns_of(self._file).labels
+        return [function_of(None), *(_function(*label, own_files) for label in labels)]
+
+    def feed(self, survey: _reader.Survey, instant_name: str) -> Instants:
+        categories = _OUR_CALLS if self._file.summary else _TORCH_CALLS
+        own = self._own()
+        sampled = {k for k, name in self._names().items() if name.endswith(" sampled")}
+        calls = own.labelled(lambda kind, name: kind in categories and not _STEP_NAME.match(name))
+        calls.on_tracks(lambda *track: not track[2] and track[:2] not in sampled).feed(survey, int)
+        instants = own.labelled(lambda category, name: name == instant_name)
+        return list(zip(instants.starts.tolist(), instants.arguments(), strict=True))
+
+    def thread_name(self, tid: int) -> str | None:
+        return self._names().get(_columns_of(self._file).tracks[tid][:2])
+
+    def _names(self) -> dict[tuple[str, str | None], str]:
+        return metadata_names(_columns_of(self._file).trace)
+
+    def torch_events(self) -> Iterator[Columns]:
+        yield self._own()
+
+    def collectives(self) -> Iterator[tuple[Member, Rows]]:
+        """Those that distprof drew, or gloo's ranges. The timeline has read NCCL's already."""
+        if self._file.summary:
+            found = self._own().labelled(lambda category, name: category == "collective")
+        else:
+            found = self._own().labelled(lambda category, name: name.startswith("gloo:"))
+        arguments = [_object_in(text) for text in found.arguments()]
+        groups = np.array([str(each.get("group", "")) for each in arguments])
+        for group in np.unique(groups).tolist():
+            order = np.flatnonzero(groups == group)
+            order = order[np.argsort(found.starts[order], kind="stable")]
+            own = [arguments[index] for index in order]
+            rows = new_rows(len(order))
+            names = (found.labels[label][1].removeprefix("gloo:") for label in found.label[order])
+            rows["operation"] = [OPERATIONS.get(name, 0) for name in names]
+            rows["start"], rows["end"] = found.starts[order], found.ends[order]
+            queued = np.array([_number(each, "queued_seconds", 0) * 1e9 for each in own], np.int64)
+            rows["arrival"] = np.minimum(rows["start"] + queued, rows["end"])
+            rows["is_on_device"] = queued > 0
+            rows["sequence"] = [_number(each, "seq", n) for n, each in enumerate(own, 1)]
+            rows["bytes"] = [_number(each, "bytes", -1) for each in own]
+            rows["peer"] = [min(_number(each, "peer", -1), 2**30) for each in own]
+            ends = ("unfinished" if each.get("unfinished") else "work" for each in own)
+            rows["end_source"] = [END_SOURCES[end] for end in ends]
+            size = int(min(_number(own[0], "group_size", 0), 2**30))
+            is_numbered = bool(self._file.summary)
+            key = group, self.role.attempt
+            yield (
+                Member(
+                    self.member_keys[0], None, self.role.rank, key, group, "", size, is_numbered
+                ),
+                rows,
+            )
+
+
+def sources_in(file: TorchFile) -> list[JsonSource]:
+    entries = file.summary.get("processes") if file.summary else None
+    if not isinstance(entries, list):
+        role = Role() if file.rank is None else Role("rank", file.rank)
+        return [
+            JsonSource(
+                file, set(), file.path.name if file.rank is None else f"rank {file.rank}", role
+            )
+        ]
+    named = [(str(e.get("name")), e) for e in entries if isinstance(e, dict)]
+    sources = []
+    for name, entry in named:
+        rank, kind = int(min(_number(entry, "rank", -1), 2**30)), entry.get("role")
+        if kind in ("rank", "worker", "other"):
+            devices = (
+                e for n, e in named if e.get("role") == "device" and n.startswith(f"{name} GPU")
+            )
+            pids = {str(each.get("pid")) for each in (entry, *devices)}
+            attempt = re.search(r" attempt (\d{1,9})$", name)
+            role = Role(kind, rank, int(attempt[1]) - 1 if attempt else 0)
+            sources.append(JsonSource(file, pids, name, role))
+    for source in sources:
+        if source.role.kind == "worker" or source.is_loader_worker:
+            owners = (
+                s for s in sources if s.role[1:3] == source.role[1:3] and s.role.kind != "worker"
+            )
+            if owner := next((s for s in owners if not s.is_loader_worker), None):
+                owner.children.append(source)
+    return sources
+
+
+def _steps_in(columns: Columns) -> Integers:
+    found = columns.on_tracks(lambda pid, tid, is_device: not is_device).labelled(
+        lambda category, name: category != "span" and _STEP_NAME.fullmatch(name)
+    )
+    if is_ours := [category == "step" for category, _ in found.labels]:
+        ours = np.array(is_ours)[found.label]
+        found = found.only(ours) if ours.any() else found
+    numbers = [int(re.sub(r"\D", "", found.labels[label][1])) for label in found.label]
+    is_whole = np.array([b'"unfinished"' not in text for text in found.arguments()], bool)
+    steps: Integers = np.c_[numbers, found.starts, found.ends].astype(np.int64)[is_whole]
+    return steps[np.argsort(steps[:, 1])]
+
+
+def _function(category: str, name: str, own_files: set[str] | None) -> Function:
+    if category == "python" and (match := _OUR_NAME.fullmatch(name)):
+        name, file, line = match.groups()
+    elif category == "python_function" and (match := _TORCH_NAME.fullmatch(name)):
+        file, line, name = match.groups()
+    else:
+        return Function("c" if category == "python_function" else category, name)
+    if own_files is None:
+        is_own = re.split(r"[/.]", file)[0] not in sys.stdlib_module_names
+    else:
+        is_own = file in own_files
+    return Function("python", name, file if is_own else _LIBRARY_PREFIX + file, file, int(line))
+
+
+def _object_in(text: bytes) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        return {}
+
+
+def _number(arguments: dict[str, Any], key: str, default: int) -> float:
+    value = arguments.get(key)
+    return (
+        value
+        if isinstance(value, int | float) and 0 <= value < 2**62 / (1e9 if "sec" in key else 1)
+        else default
+    )
