@@ -5,6 +5,7 @@ import platform
 import tempfile
 from pathlib import Path
 
+import blame
 import collectives
 import end_to_end
 import long_run
@@ -20,6 +21,7 @@ _BENCHMARKS = {
     "collectives": (collectives, 41),
     "status": (status, 5),
     "start-up": (start_up, 41),
+    "blame": (blame, 3),
     "long-run": (long_run, 10),  # Its rounds are minutes.
 }
 _ONLY_WHEN_NAMED = {"long-run"}

@@ -175,6 +175,18 @@ def test_fork_from_c_and_among_busy_threads_leaves_the_parent_whole(workspace):
     assert (trace.counts["in_child"], trace.counts["f1999"]) == (100, 4)
 
 
+def test_a_block_in_a_forked_child_has_one_main_thread(workspace):
+    trace = workspace.self_traced(
+        """
+        import os, threading, distprof
+        def work():
+            with distprof.Tracer(): len("")
+        os.wait() if os.fork() else work()
+        """
+    )
+    assert trace.thread_name(trace.only("work")) == "MainThread"
+
+
 def test_forked_child_that_leaves_the_block_does_not_write_the_trace(workspace):
     trace = workspace.self_traced(
         """

@@ -72,7 +72,8 @@ uint32_t Survey::child_node(uint32_t parent, uint32_t function) {
 void Survey::note_doing(const Segment& doing, int64_t time_ns) {
     std::vector<Segment>& all = *thread_;
     if (!all.empty() && is_same(all.back(), doing)) return;
-    if (!all.empty() && time_ns - all.back().start_ns < shortest_segment_ns_) {
+    if (!all.empty() && time_ns - all.back().start_ns < shortest_segment_ns_ &&
+        all.back().state != Traits::kWakingState) {
         time_ns = all.back().start_ns;
         all.pop_back();
         if (!all.empty() && is_same(all.back(), doing)) return;

@@ -13,6 +13,8 @@ namespace distprof {
 struct Traits {
     enum Kind : uint8_t { kLibrary, kInstalled, kOwn, kSkipped, kSkippedWithCallees };
 
+    static constexpr uint8_t kWakingState = 1;  // It is kept, however short.
+
     Kind kind;
     uint8_t stage;       // The outermost that is not 0 holds.
     uint8_t state;       // It holds for callees too, until the program's own code runs again.

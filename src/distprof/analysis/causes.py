@@ -32,6 +32,7 @@ _KINDS: dict[State, Kind] = {
 _IDLE = (State.WAITING, State.LOADER_WAIT)
 _LEAST_SHARE_OF_WAIT = 0.3
 _LIKE_SHARE = 0.5
+_LONGEST_WAKING_NS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class Cause:
 
 def kind_of(doing: Doing) -> Kind:
     return _KINDS.get(doing.state, "data" if doing.stage == Stage.DATA else "compute")
+
+
+def most_telling(doings: list[Doing]) -> Doing:
+    """Of the large parts of one loss, longest first. Backward only mirrors forward."""
+    return min(doings, key=lambda each: (kind_of(each) == "compute", each.stage != Stage.FORWARD))
 
 
 def cause_of(job: Job, source: Source, doing: Doing, starts: Integers, ends: Integers) -> Cause:
@@ -81,7 +87,11 @@ def _behind_wait(
 ) -> tuple[str, Function] | None:
     times: dict[Function, Counter[str]] = defaultdict(Counter)
     for name, thread in _helpers(job, source, doing, starts, ends):
-        for each, time_ns in thread.doings(starts, ends).items():
+        # A thread that only sleeps or listens has no part in the wait, and does not end it.
+        is_cause = thread.has_moved_on(ends, _LONGEST_WAKING_NS) | (
+            doing.state == State.LOADER_WAIT
+        )
+        for each, time_ns in thread.doings(starts[is_cause], ends[is_cause]).items():
             if each.function and each.state not in _IDLE:
                 times[each.function][name] += time_ns
     function = max(times, key=lambda each: times[each].total(), default=None)

@@ -10,6 +10,7 @@ from typing import Any
 from distprof.analysis.report import Report
 
 _LINE = re.compile(r":\d+\)$")
+_LEAST_CHANGE_SECONDS = 1e-8
 
 
 def changes_between(before: Report, after: Report) -> dict[str, Any]:
@@ -20,7 +21,7 @@ def changes_between(before: Report, after: Report) -> dict[str, Any]:
     changes = [
         {"name": names[key], "kind": key[0], "before_seconds": old[key], "after_seconds": new[key]}
         for key in sorted(names, key=lambda key: -abs(new[key] - old[key]))
-        if old[key] != new[key]
+        if abs(new[key] - old[key]) >= _LEAST_CHANGE_SECONDS
     ]
     lengths = [
         report["steady_seconds"] / report["steady_steps"] if is_per_step else report["seconds"]

@@ -101,9 +101,10 @@ def _compare(job: Job, suspect: Source, peers: list[Source], lateness: Integers)
     ]
     own = _matrix([thread.time_doing(doing, since, until) for doing in doings], len(rows))
     instances = job.table.rows["instance"][rows]
-    theirs = np.ma.stack([_times_of(job, peer, doings, instances) for peer in peers] or [own])
-    usual = np.ma.median(theirs, axis=0).filled(np.nan) if own.size else own
-    usual = np.where(np.isnan(usual), own, usual)
+    theirs = np.sort([_times_of(job, peer, doings, instances) for peer in peers] or [own], axis=0)
+    middle = np.maximum(np.isfinite(theirs).sum(axis=0) - 1, 0) // 2
+    usual = np.take_along_axis(theirs, middle[None], axis=0)[0]
+    usual = np.where(np.isfinite(usual), usual, own)
 
     # Lateness that merely carries over to a later collective has no excess to go with it.
     excess = np.maximum(own - usual, 0)
@@ -144,7 +145,7 @@ def _matrix(columns: list[Integers], row_count: int) -> Floats:
 
 
 def _times_of(job: Job, peer: Source, doings: list[Doing], instances: Integers) -> Floats:
-    """Masked where the peer had no part in the collective."""
+    """Infinite where the peer had no part in the collective."""
     rows, since, until = _approaches(job, peer)
     theirs = job.table.rows["instance"][rows]
     order = np.argsort(theirs)
@@ -152,4 +153,4 @@ def _times_of(job: Job, peer: Source, doings: list[Doing], instances: Integers) 
     thread = job.profile(peer).main
     times = _matrix([thread.time_doing(d, since[found], until[found]) for d in doings], len(found))
     is_absent = (theirs[found] != instances) | (instances < 0)
-    return np.ma.array(times, mask=np.broadcast_to(is_absent[:, None], times.shape))
+    return np.where(is_absent[:, None], np.inf, times)

@@ -85,6 +85,13 @@ class ThreadProfile:
         found = found[found % 2 == 1]
         return int((bounds[found] - bounds[found - 1]).sum())
 
+    def has_moved_on(self, times: Integers, within_ns: int) -> Mask:
+        """Whether it began something else in the moments before each time."""
+        moved: Mask = np.searchsorted(self.edges, times - within_ns) < np.searchsorted(
+            self.edges, times, side="right"
+        )
+        return moved
+
     def stage_runs(self, times: Integers) -> tuple[Integers, Integers]:
         """The stage at each time, and a number that is the same until the stage changes."""
         stages = np.concatenate([[Stage.OTHER], self.stages, [Stage.OTHER]])

@@ -1,18 +1,19 @@
-"""Findings about time that every rank loses alike, or that a lone process does."""
+"""Findings about time that most ranks lose alike, or that a lone process does."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
-from distprof.analysis.causes import cause_of, kind_of
+from distprof.analysis.causes import cause_of, kind_of, most_telling
 from distprof.analysis.delays import Floats
 from distprof.analysis.findings import Finding, cost, subject
 from distprof.analysis.job import Job
 from distprof.analysis.profiles import Doing
 from distprof.analysis.traits import Stage, State
+from distprof.timeline.collectives import Integers
 from distprof.timeline.sources import Source
 
 _MOST_RANKS_COMPARED = 8
@@ -21,7 +22,8 @@ _LEAST_SHARES = {"data": 0.15, "gc": 0.03, "checkpoint": 0.05, "logging": 0.1}
 _LEAST_SPIKE_SHARE = 0.1
 _LEAST_SPIKE_NS, _LEAST_SPIKE_STEPS = 50e6, 1.0
 _FEWEST_STEPS_FOR_SPIKES = 4
-_LEAST_LOSS_NS = 50e6
+# A loss under the first is never told, and one under the second only if it is a large share.
+_LEAST_LOSS_NS, _TELLING_SHARE = (50e6, 250e6), 0.3
 
 
 def find_stalls(job: Job) -> Iterator[Finding]:
@@ -34,7 +36,7 @@ def find_stalls(job: Job) -> Iterator[Finding]:
         yield from _shared_by(job, leaders[::stride], leaders)
 
 
-def _units(job: Job, source: Source) -> np.ndarray:
+def _units(job: Job, source: Source) -> Integers:
     return job.steady_steps(source) if job.step_ns else np.array([[0, *job.steady(source)]])
 
 
@@ -44,34 +46,48 @@ def _shared_by(job: Job, compared: list[Source], everyone: list[Source]) -> Iter
     units = {source: each[np.isin(each[:, 0], numbers)] for source, each in units.items()}
     if not numbers or any(len(each) != len(numbers) for each in units.values()):
         return
-    first = compared[0]
-    _, starts, ends = units[first].T
-    together: dict[object, list[Doing]] = defaultdict(list)
-    for doing, time_ns in job.profile(first).main.doings(starts, ends).items():
-        is_others = doing.state in (State.COMMUNICATION, State.COMPILE) or (
-            doing.stage == Stage.BACKWARD and doing.state != State.GC and len(everyone) > 1
+    usual_ns = float(np.median(np.diff(units[compared[0]][:, 1:])))
+    for times in _alike(job, units, len(everyone) > 1):
+        per_rank = np.array(
+            [
+                sum(job.profile(s).main.time_doing(d, each[:, 1], each[:, 2]) for d in times)
+                for s, each in units.items()
+            ]
         )
-        if time_ns >= job.steady_ns / 1000 and not is_others:
-            kind = kind_of(doing)
-            together[kind if kind in ("data", "gc") else (kind, doing.function)].append(doing)
-
-    usual_ns = float(np.median(ends - starts))
-    for doings in together.values():
-        per_rank = [
-            sum(job.profile(s).main.time_doing(d, each[:, 1], each[:, 2]) for d in doings)
-            for s, each in units.items()
-        ]
-        lost = _counted(np.min(per_rank, axis=0), kind_of(doings[0]), usual_ns, job.steady_ns)
-        if lost.sum() < _LEAST_LOSS_NS:
+        doing = most_telling(
+            [d for d, ns in times.most_common() if ns >= times.total() / 5] or [*times]
+        )
+        # What fewer ranks lose is a straggler's.
+        shared = np.sort(per_rank, axis=0)[max(len(compared) - 2, 0) // 2]
+        lost = _counted(shared, kind_of(doing), usual_ns, job.steady_ns)
+        if lost.sum() < np.clip(_TELLING_SHARE * job.steady_ns, *_LEAST_LOSS_NS):
             continue
-        is_hit = lost > lost.max() / 100
-        cause = cause_of(job, first, doings[0], starts[is_hit], ends[is_hit])
+        is_hit, sums = lost > lost.max() / 100, per_rank.sum(axis=1)
+        worst = compared[int(sums.argmax())]
+        cause = cause_of(job, worst, doing, units[worst][is_hit, 1], units[worst][is_hit, 2])
         steps = np.array(numbers)[is_hit].tolist() if job.step_ns else []
         when = f" in {len(steps)} of {len(job.steady_numbers)} steps" if steps else ""
-        who, each = (subject(everyone), "It") if len(everyone) == 1 else ("Every rank", "Each")
+        spared = {s for s, own in zip(compared, sums, strict=True) if own < lost.sum() / 2}
+        who = "Most ranks" if spared else "Every rank"
+        who, each = (subject(everyone), "It") if len(everyone) == 1 else (who, "Each")
         message = f"{who} lost {cost(job, lost.sum())}{when}. {each} {cause.text}."
         name = cause.kind if cause.kind in _LEAST_SHARES else "stall"
-        yield Finding(name, cause, everyone, float(lost.sum()), steps, message)
+        sources = [source for source in everyone if source not in spared]
+        yield Finding(name, cause, sources, float(lost.sum()), steps, message)
+
+
+def _alike(job: Job, units: dict[Source, Integers], has_peers: bool) -> list[Counter[Doing]]:
+    """What would make one finding, with the time in each part."""
+    together: dict[object, Counter[Doing]] = defaultdict(Counter)
+    for source, own in units.items():
+        for doing, time_ns in job.profile(source).main.doings(own[:, 1], own[:, 2]).items():
+            may_be_wait = has_peers and doing.stage == Stage.BACKWARD and doing.state != State.GC
+            is_others = may_be_wait or doing.state in (State.COMMUNICATION, State.COMPILE)
+            if time_ns >= job.steady_ns / 1000 and not is_others:
+                kind = kind_of(doing)
+                key = kind if kind in ("data", "gc") else (doing.function, kind in _LEAST_SHARES)
+                together[key][doing] += time_ns
+    return list(together.values())
 
 
 def _counted(times: Floats, kind: str, usual_ns: float, steady_ns: int) -> Floats:

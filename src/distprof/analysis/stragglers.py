@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distprof.analysis.causes import Cause, cause_of, kind_of
+from distprof.analysis.causes import Cause, cause_of, most_telling
 from distprof.analysis.delays import Delays, Floats, delays_of
 from distprof.analysis.findings import Finding, cost, how_often, subject
 from distprof.analysis.job import Job
@@ -80,7 +80,7 @@ def _counted_loss(delays: Delays, column: int) -> Floats:
 
 def _explained(job: Job, delays: Delays) -> Iterator[_Part]:
     losses = {column: _counted_loss(delays, column) for column in range(len(delays.doings))}
-    together = defaultdict(list)
+    together: dict[object, list[int]] = defaultdict(list)
     for column in sorted(losses, key=lambda column: -losses[column].sum()):
         doing = delays.doings[column]
         if not losses[column].any():
@@ -88,16 +88,11 @@ def _explained(job: Job, delays: Delays) -> Iterator[_Part]:
         # More work for one rank slows all of the model, and a pause is one wherever it falls.
         is_model = doing.state == State.RUNNING and doing.stage in _MODEL_STAGES
         is_spread = is_model or doing.state in (State.GC, State.COMPILE)
-        together[kind_of(doing), None if is_spread else doing.function].append(column)
+        together[doing.state if is_spread else doing.function].append(column)
     for columns in together.values():
         lost = sum((losses[column] for column in columns), np.zeros(len(delays.numbers)))
-        # Backward only mirrors forward, whose function the user can do something about.
-        forward = (
-            c
-            for c in columns
-            if delays.doings[c].stage == Stage.FORWARD and losses[c].sum() > lost.sum() / 5
-        )
-        doing = delays.doings[next(forward, columns[0])]
+        large = [delays.doings[c] for c in columns if losses[c].sum() > lost.sum() / 5]
+        doing = most_telling(large or [delays.doings[columns[0]]])
         is_hit = lost > max(lost.max() / 100, 1e6)
         cause = cause_of(job, delays.source, doing, delays.starts[is_hit], delays.ends[is_hit])
         yield _Part(delays.source, cause, float(lost.sum()), delays.numbers[is_hit].tolist())

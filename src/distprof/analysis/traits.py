@@ -23,14 +23,15 @@ class State(enum.IntEnum):
     """What a library is doing for the program's innermost function."""
 
     RUNNING = 0
-    CHECKPOINT = 1
-    LOGGING = 2
-    GC = 3
-    COMPILE = 4
+    WAKING = 1  # Another thread or process. As in csrc/reader/survey.h.
+    CHECKPOINT = 2
+    LOGGING = 3
+    GC = 4
+    COMPILE = 5
     # In the rest, the thread is idle.
-    WAITING = 5  # For another thread or process.
-    LOADER_WAIT = 6
-    COMMUNICATION = 7
+    WAITING = 6  # For another thread or process.
+    LOADER_WAIT = 7
+    COMMUNICATION = 8
 
     @property
     def is_idle(self) -> bool:
@@ -61,6 +62,8 @@ _STATES = {
     State.LOGGING: r"logging/|wandb/|tensorboard|torch/utils/tensorboard/|mlflow/|tqdm/"
     r"|:builtins\.print$",
     State.COMPILE: r"torch/_dynamo/convert_frame\.py:|torch/_inductor/compile_fx\.py:",
+    State.WAKING: r"threading\.py:(.*\.)?notify$|:.*SimpleQueue\.put$"
+    r"|multiprocessing/connection\.py:(.*\.)?_send$",
     State.WAITING: r"(threading|queue|selectors|subprocess)\.py:"
     r"(.*\.)?_*(wait|join|get|select|acquire)"
     r"|concurrent/futures/_base\.py:|multiprocessing/(connection|queues|pool|synchronize)\.py:"

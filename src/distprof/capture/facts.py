@@ -50,7 +50,12 @@ def _python_threads() -> dict[int, dict[str, Any]]:
     """Each threading.Thread's attributes, by ident."""
     # threading.enumerate() takes a lock, which a signal handler's caller may hold.
     running = dict(getattr(sys.modules.get("threading"), "_active", {}))
-    return {ident: vars(thread) for ident, thread in running.items()}
+    threads = {ident: vars(thread) for ident, thread in running.items()}
+    # After a fork, some Pythons leave the main thread the id that it had in the parent.
+    main = getattr(getattr(sys.modules.get("threading"), "_main_thread", None), "_ident", None)
+    if main in threads and not os.access(f"/proc/self/task/{threads[main].get('_native_id')}", 0):
+        threads[main] = threads[main] | {"_native_id": os.getpid()}
+    return threads
 
 
 def other_thread_ids() -> list[int]:

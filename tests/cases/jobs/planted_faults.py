@@ -1,0 +1,405 @@
+"""Training jobs on gloo, each with one planted fault or with none.
+
+    python planted_faults.py NAME...
+
+Each job runs in a folder of its name, on ranks that are forked from this process. It trains twice,
+traced both times: into before.json without its fault, and into trace.json with it. truth.json has
+who is to blame, and how much longer the steps after the first took by the job's own clock.
+"""
+
+import contextlib
+import functools
+import gc
+import json
+import logging
+import os
+import queue
+import random
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+
+import torch
+import torch._dynamo
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
+
+import distprof
+
+STEPS, BATCH, LENGTH, WIDTH = int(os.environ.get("STEPS", 21)), 4, 16, 64
+JOBS = {}
+
+
+def spinner(name):
+    """A function of that name, which computes for so many seconds."""
+
+    def spin(seconds):
+        deadline = time.perf_counter() + seconds
+        while time.perf_counter() < deadline:
+            for _ in range(5000):
+                pass
+
+    spin.__code__ = spin.__code__.replace(co_name=name, co_qualname=name)
+    return spin
+
+
+normalize_text, augment, tokenize, update_ema, poll_metrics = map(
+    spinner, ["normalize_text", "augment", "tokenize", "update_ema", "poll_metrics"]
+)
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0.0, batch_first=True)
+
+    def forward(self, batch):
+        return self.layer(batch).square().mean()
+
+
+class Job:
+    """Subclasses plant a fault, where `self.is_faulty` holds."""
+
+    ranks, workers, mode, log_torch = 2, 0, "full", False
+    culprits, function = (), None
+
+    def __init_subclass__(cls):
+        JOBS[cls.__name__] = cls
+
+    def __init__(self, rank, has_fault):
+        self.rank, self.is_faulty = rank, has_fault and rank in self.culprits
+        self.model = DistributedDataParallel(Model())
+        self.optimizer = torch.optim.AdamW(self.model.parameters())
+        self.ended = threading.Event()
+
+    def collate(self, samples):
+        return torch.randn(len(samples), LENGTH, WIDTH)
+
+    def batches(self):
+        samples = range(STEPS * BATCH)
+        return DataLoader(samples, BATCH, num_workers=self.workers, collate_fn=self.collate)
+
+    def before_step(self, step):
+        pass
+
+    def compute(self, step, batch):
+        self.model(batch).backward()
+
+    def train(self):
+        ends = []
+        for step, batch in enumerate(self.batches()):
+            self.before_step(step)
+            self.compute(step, batch)
+            self.optimizer.step()
+            ends.append(time.perf_counter())
+            self.optimizer.zero_grad()
+        self.ended.set()
+        return ends[-1] - ends[0]
+
+
+class SlowCollate(Job):
+    workers, culprits, function = 1, [1], "normalize_text"
+
+    def collate(self, samples):
+        normalize_text(0.1 * self.is_faulty)
+        return super().collate(samples)
+
+
+def read_shard(seconds):
+    time.sleep(seconds)
+
+
+class SlowStorage(Job):
+    ranks, workers, culprits, function = 4, 2, [2], "read_shard"
+
+    def collate(self, samples):
+        read_shard(0.3 * self.is_faulty)
+        return super().collate(samples)
+
+
+class LoadingWithoutWorkers(Job):
+    ranks, culprits, function = 3, [0], "augment"
+
+    def collate(self, samples):
+        augment(0.07 * self.is_faulty)
+        return super().collate(samples)
+
+
+class InputStallOnEveryRank(Job):
+    workers, culprits, function = 1, [0, 1], "read_shard"
+
+    def collate(self, samples):
+        read_shard(0.1 * self.is_faulty)
+        return super().collate(samples)
+
+
+class SlowInputInLightMode(SlowCollate):
+    mode = "light"
+
+
+def build_index(count):
+    return [[number] for number in range(count)]
+
+
+class GarbageCollection(Job):
+    culprits, function = [0], "tidy_up"
+
+    def __init__(self, rank, has_fault):
+        super().__init__(rank, has_fault)
+        self.heap = build_index(1_000_000 * self.is_faulty)
+
+    def before_step(self, step):
+        if self.is_faulty and step % 5 == 4:
+            tidy_up()
+
+
+def tidy_up():
+
+    gc.collect()
+
+
+def rebalance(seconds):
+    time.sleep(seconds)
+
+
+class MovingStraggler(Job):
+    ranks, culprits, function = 4, [0, 1, 2, 3], "rebalance"
+
+    def before_step(self, step):
+        rebalance(0.08 * (self.is_faulty and random.Random(step).randrange(4) == self.rank))
+
+
+class LongerSequences(Job):
+    culprits, function = [1], "Model.forward"
+
+    def collate(self, samples):
+        return torch.ones(len(samples), LENGTH * (40 if self.is_faulty else 1), WIDTH)
+
+
+def save_checkpoint(state):
+    with open("checkpoint.pt", "wb") as file:
+        torch.save(state, file)
+        file.flush()
+        os.fsync(file.fileno())
+    os.remove("checkpoint.pt")
+
+
+class Checkpoint(Job):
+    ranks, culprits, function = 3, [0], "save_checkpoint"
+
+    def __init__(self, rank, has_fault):
+        super().__init__(rank, has_fault)
+        self.state = torch.ones(40_000_000 * self.is_faulty)
+
+    def before_step(self, step):
+        if step % 5 == 4:
+            if self.is_faulty:
+                save_checkpoint(self.state)
+            dist.barrier()
+
+
+def log_metrics(logger, size):
+    logger.warning("." * size)
+
+
+class LoggingToFullPipe(Job):
+    culprits, function = [0], "log_metrics"
+
+    def __init__(self, rank, has_fault):
+        super().__init__(rank, has_fault)
+        reader = "while [ $(head -c 100000 | wc -c) != 0 ]; do sleep 0.03; done"
+        pipe = subprocess.Popen(reader, shell=True, stdin=subprocess.PIPE, text=True).stdin
+        self.logger = logging.Logger("metrics")
+        self.logger.addHandler(logging.StreamHandler(pipe))
+
+    def before_step(self, step):
+        log_metrics(self.logger, 300_000 if self.is_faulty else 10)
+
+
+def apply_schedule(batch, phase):
+    for _ in range(30):
+        batch = batch.sin() * len(phase)
+    return batch
+
+
+class Recompiles(Job):
+    culprits, function = [1], "apply_schedule"
+
+    def __init__(self, rank, has_fault):
+        super().__init__(rank, has_fault)
+        torch._dynamo.reset()
+        self.compiled = torch.compile(apply_schedule, backend="aot_eager")
+
+    def compute(self, step, batch):
+        phase = f"phase {step // 4 * self.is_faulty}"
+        super().compute(step, self.compiled(batch, phase))
+
+
+class SlowPrefetchThread(Job):
+    ranks, culprits, function = 3, [1], "download"
+
+    def batches(self):
+        ready = queue.Queue(2)
+
+        def prefetch():
+            for _ in range(STEPS):
+                download(0.1 * self.is_faulty)
+                ready.put(torch.randn(BATCH, LENGTH, WIDTH))
+
+        def heartbeat():
+            while True:
+                time.sleep(5)
+
+        threading.Thread(target=heartbeat, daemon=True).start()
+        threading.Thread(target=prefetch, name="prefetcher").start()
+        return (ready.get() for _ in range(STEPS))
+
+
+def download(seconds):
+    time.sleep(seconds)
+
+
+def query_sensors(seconds):
+    subprocess.run(["sleep", str(seconds)], check=True)
+
+
+class SlowSubprocess(Job):
+    ranks, culprits, function = 3, [2], "query_sensors"
+
+    def before_step(self, step):
+        if self.is_faulty and step % 2:
+            query_sensors(0.15)
+
+
+def inspect_gradient(seconds, gradient):
+    time.sleep(seconds)
+
+
+class SlowBackwardHook(Job):
+    culprits, function = [1], "inspect_gradient"
+
+    def __init__(self, rank, has_fault):
+        super().__init__(rank, has_fault)
+        hook = functools.partial(inspect_gradient, 0.06 * self.is_faulty)
+        self.model.module.layer.linear1.weight.register_hook(hook)
+
+
+class SlightlySlower(Job):
+    """By a fifth. The sleep stands for a GPU's work."""
+
+    ranks, culprits, function = 4, [3], "update_ema"
+
+    def before_step(self, step):
+        time.sleep(0.1)
+        update_ema(0.025 * self.is_faulty)
+
+
+def fetch_config(seconds):
+    time.sleep(seconds)
+
+
+class OneLongPause(Job):
+    ranks, culprits, function = 4, [3], "fetch_config"
+
+    def before_step(self, step):
+        fetch_config(1.5 * (self.is_faulty and step == STEPS // 2))
+
+
+class WithoutDdp(Job):
+    ranks, culprits, function = 3, [1], "tokenize"
+
+    def compute(self, step, batch):
+        tokenize(0.06 * self.is_faulty)
+        self.model.module(batch).backward()
+        for parameter in list(self.model.parameters())[:3]:
+            dist.all_reduce(parameter.grad)
+
+
+class ThreadThatHoldsTheGil(Job):
+    culprits, function = [1], "poll_metrics"
+
+    def train(self):
+        def monitor():
+            while self.is_faulty and not self.ended.is_set():
+                poll_metrics(0.02)
+
+        threading.Thread(target=monitor, name="monitor").start()
+        return super().train()
+
+
+class HealthyWithWorkers(Job):
+    workers = 2
+
+
+class HealthyOnFourRanks(Job):
+    ranks = 4
+
+
+class HealthyWithAccumulation(Job):
+    ranks, log_torch = 3, True
+
+    def compute(self, step, batch):
+        for number, part in enumerate(batch.chunk(2)):
+            with contextlib.nullcontext() if number else self.model.no_sync():
+                self.model(part).backward()
+
+
+class HealthyWithJitter(Job):
+    ranks = 4
+
+    def before_step(self, step):
+        time.sleep(random.Random(step * 4 + self.rank).uniform(0.05, 0.06))
+        dist.all_reduce(torch.ones(1))
+
+
+class HealthyAfterSlowStart(Job):
+    def before_step(self, step):
+        fetch_config(1.0 * (self.rank == 1 and step == 0))
+
+
+class HealthyAndCompiled(Recompiles):
+    culprits, function = (), None
+
+
+def run_rank(job, rank):
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(job.ranks), GLOO_SOCKET_IFNAME="lo")
+    store = dist.FileStore("store", job.ranks)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=job.ranks)
+    seconds = []
+    for has_fault, output in enumerate(["before.json", "trace.json"]):
+        instance = job(rank, has_fault)
+        with distprof.Tracer(output, mode=job.mode, log_torch=job.log_torch):
+            seconds.append(instance.train())
+        dist.barrier()
+    if rank == 0:
+        truth = {"ranks": job.culprits, "function": job.function}
+        Path("truth.json").write_text(json.dumps(truth | {"lost_seconds": seconds[1] - seconds[0]}))
+
+
+def run_job(name):
+    os.makedirs(name)
+    pids = []
+    for rank in range(JOBS[name].ranks):
+        if pid := os.fork():
+            pids.append(pid)
+            continue
+        try:
+            os.chdir(name)
+            run_rank(JOBS[name], rank)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    if any(os.waitpid(pid, 0)[1] for pid in pids):
+        sys.exit(f"{name} failed")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for name in sys.argv[1:] or JOBS:
+        run_job(name)

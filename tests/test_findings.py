@@ -1,0 +1,157 @@
+"""Who is blamed, and for how much: in jobs with exact times, and in real ones."""
+
+import json
+import random
+import sys
+
+import pytest
+
+from distprof.cli.report import read_report
+from support.ranks import torchrun
+from support.simulated_job import write_job
+from support.workspace import CASES
+
+STEP = {"train module forward": 30, "train backward": 50, "train step": 20}
+
+
+@pytest.fixture
+def findings(tmp_path):
+    def of(extra_of, **options):
+        job = write_job(tmp_path / "job.json", lambda *at: extra_of(*at) | STEP, **options)
+        return read_report([job])["findings"]
+
+    return of
+
+
+def facts(finding):
+    name = finding["function"].partition(" ")[0]
+    return finding["kind"], finding["ranks"], name, round(finding["lost_seconds"], 3)
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 9])
+@pytest.mark.parametrize(
+    ("calls", "cause", "words"),
+    [
+        ("main culprit time.sleep", "compute", "spent that time in culprit (train.py:1)."),
+        ("main next culprit", "data", "in culprit (train.py:1), loading data"),
+        ("culprit next get_data", "data", "was waiting for its DataLoader in culprit"),
+        ("main culprit save", "checkpoint", "was saving a checkpoint in culprit"),
+        ("main culprit info", "logging", "was logging in culprit"),
+        ("main culprit wait", "wait", "was waiting in culprit"),
+    ],
+)
+def test_the_innermost_own_function_of_the_late_rank_is_named(findings, ranks, calls, cause, words):
+    (found,) = findings(lambda rank, step: {calls: 60 * (rank == 1 and step % 2)}, ranks=ranks)
+    assert facts(found) == ("straggler", [1], "culprit", 0.3)
+    assert (found["rank"], found["cause"], found["steps"]) == (1, cause, [1, 3, 5, 7, 9])
+    assert found["message"].startswith("Rank 1 delayed 5 of 10 steps, costing 300 ms (23%). It ")
+    assert words in found["message"]
+
+
+def test_only_what_the_peers_did_not_do_counts(findings):
+    (found,) = findings(lambda rank, step: {"common": 200, "culprit": 30 + 25 * rank})
+    assert facts(found) == ("straggler", [1], "culprit", 0.25)
+
+
+def test_work_that_kept_nobody_waiting_costs_nothing(findings):
+    assert findings(lambda rank, step: {("one", "other")[rank]: 50}) == []
+
+
+def test_findings_are_ranked_by_cost(findings):
+    def extra(rank, step):
+        return {"log gc": 500 * (rank == 0 and step == 4), "load": 40 * (rank == 1 and step > 4)}
+
+    assert [facts(each) for each in findings(extra)] == [
+        ("gc", [0], "log", 0.5),
+        ("straggler", [1], "load", 0.24),
+    ]
+
+
+def test_a_straggler_that_changes_is_one_finding(findings):
+    (found,) = findings(lambda rank, step: {"culprit": 50 * (step % 4 == rank)}, ranks=4)
+    assert facts(found) == ("straggler", [0, 1, 2, 3], "culprit", 0.5)
+    assert found["message"].startswith("Ranks 0-3 in turn delayed 10 of 10 steps")
+
+
+def test_uneven_compute_is_one_finding_that_names_forward(tmp_path):
+    job = write_job(tmp_path / "job.json", lambda r, _: {k: ms * (1 + r) for k, ms in STEP.items()})
+    (found,) = read_report([job])["findings"]
+    assert facts(found) == ("straggler", [1], "forward", 1.0)
+
+
+@pytest.mark.parametrize(("ranks", "slow"), [(1, 1), (2, 2), (3, 2), (4, 2), (4, 3), (8, 7)])
+def test_a_stall_is_counted_once_however_many_ranks_have_it(findings, ranks, slow):
+    (found,) = findings(
+        lambda rank, step: {"next culprit": 80 * (rank >= ranks - slow)}, ranks=ranks
+    )
+    assert facts(found)[2:] == ("culprit", 0.8) and found["cause"] == "data"
+    assert min(found["ranks"]) >= ranks - slow
+
+
+def test_a_pause_on_every_rank_is_a_stall(findings):
+    (found,) = findings(lambda rank, step: {"evaluate": 900 * (step == 5)})
+    assert facts(found) == ("stall", [0, 1], "evaluate", 0.9)
+
+
+def test_start_up_and_warm_up_are_kept_apart(tmp_path):
+    def work(rank, step):
+        return {"set_up": 3000 * (rank == 1 and step < 2)} | STEP
+
+    report = read_report([write_job(tmp_path / "job.json", work)])
+    assert report["findings"] == [] and report["steady_steps"] == 9
+    assert [step["step"] for step in report["steps"] if step["is_warm_up"]] == [0, 1]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_jitter_is_no_finding(tmp_path, seed):
+    jitter = random.Random(seed)
+
+    def work(rank, step):
+        return {calls: round(ms * jitter.uniform(0.75, 1.3)) for calls, ms in STEP.items()}
+
+    assert read_report([write_job(tmp_path / "job.json", work, 2 + seed % 3)])["findings"] == []
+
+
+def report_in(workspace, path):
+    return json.loads(workspace.distprof("report", path, "--json").stdout)
+
+
+@pytest.mark.torch
+def test_real_faults_are_followed_into_workers_threads_and_the_compiler(workspace):
+    expected = {
+        "SlowInputInLightMode": "waiting for DataLoader worker 0, which spent that time in",
+        "SlowPrefetchThread": "waiting for its thread prefetcher, which spent that time in",
+        "Recompiles": "phase",
+    }
+    job = CASES / "jobs/planted_faults.py"
+    result = workspace.run(sys.executable, job, *expected, env={"STEPS": "9"})
+    for name, words in expected.items():
+        truth = json.loads((workspace / name / "truth.json").read_text())
+        findings = report_in(workspace, f"{name}/trace.distprof")["findings"]
+        (found,) = (each for each in findings if truth["function"] in each["function"])
+        assert found["ranks"] == truth["ranks"] and words in found["message"]
+        assert f"distprof: {findings[0]['message']}\n" in result.stderr
+    assert found["kind"] == "recompile" and "2 times" in found["message"]
+
+
+@pytest.mark.torch
+def test_both_causes_of_the_ddp_straggler_are_found_in_the_recording_and_the_trace(workspace):
+    job = CASES / "jobs/ddp_straggler.py"
+    workspace.distprof("run", "--", *torchrun(), job, "--steps", 12, "--collate-ms", 400)
+    for path in ("trace.distprof", "trace.json"):
+        found = [facts(each)[:3] for each in report_in(workspace, path)["findings"]]
+        assert ("straggler", [1], "normalize_text") in found and ("gc", [0], "log_metrics") in found
+
+
+def test_a_lone_script_without_steps_has_findings_too(workspace):
+    source = """
+        import gc, time
+        heap = [[] for _ in range(300_000)]
+        def tidy(): gc.collect()
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline: tidy()
+        """
+    workspace.traced(source)
+    assert "collecting garbage in tidy (program.py:3)" in workspace.last.stderr
+    workspace.traced(source, "--quiet")
+    assert workspace.last.stderr == ""
