@@ -11,6 +11,7 @@ import end_to_end
 import long_run
 import modes
 import per_call
+import report_scale
 import start_up
 import status
 
@@ -22,6 +23,7 @@ _BENCHMARKS = {
     "status": (status, 5),
     "start-up": (start_up, 41),
     "blame": (blame, 3),
+    "report-scale": (report_scale, 3),
     "long-run": (long_run, 10),  # Its rounds are minutes.
 }
 _ONLY_WHEN_NAMED = {"long-run"}

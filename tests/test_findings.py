@@ -117,11 +117,10 @@ def report_in(workspace, path):
 
 
 @pytest.mark.torch
-def test_real_faults_are_followed_into_workers_threads_and_the_compiler(workspace):
+def test_real_faults_are_followed_into_workers_and_threads(workspace):
     expected = {
         "SlowInputInLightMode": "waiting for DataLoader worker 0, which spent that time in",
         "SlowPrefetchThread": "waiting for its thread prefetcher, which spent that time in",
-        "Recompiles": "phase",
     }
     job = CASES / "jobs/planted_faults.py"
     result = workspace.run(sys.executable, job, *expected, env={"STEPS": "9"})
@@ -131,7 +130,6 @@ def test_real_faults_are_followed_into_workers_threads_and_the_compiler(workspac
         (found,) = (each for each in findings if truth["function"] in each["function"])
         assert found["ranks"] == truth["ranks"] and words in found["message"]
         assert f"distprof: {findings[0]['message']}\n" in result.stderr
-    assert found["kind"] == "recompile" and "2 times" in found["message"]
 
 
 @pytest.mark.torch
@@ -155,3 +153,13 @@ def test_a_lone_script_without_steps_has_findings_too(workspace):
     assert "collecting garbage in tidy (program.py:3)" in workspace.last.stderr
     workspace.traced(source, "--quiet")
     assert workspace.last.stderr == ""
+
+
+@pytest.mark.torch
+def test_recompiles_of_a_function_with_a_graph_break_are_one_finding_with_the_reason(workspace):
+    workspace.distprof("--max-events", 1000, CASES / "programs/compile_recompile.py")
+    findings = report_in(workspace, "trace.distprof")["findings"]
+    (found,) = (each for each in findings if each["kind"] == "recompile")
+    assert "recompiled score (compile_recompile.py:20) 4 times" in found["message"]
+    assert "reason: tensor '" in found["message"]
+    assert not any("<module>" in each["function"] for each in findings)  # Its imports collect.

@@ -99,7 +99,7 @@ void Survey::enter(uint32_t function, int64_t time_ns, Traits::Kind unless_skipp
         Segment& doing = call.doing;
         const bool is_program =
             kind == Traits::kOwn || (kind == Traits::kInstalled && !call.has_own);
-        // Code that a compiler or a collection runs is still theirs.
+        if (kind == Traits::kOwn && call.precedence == 1) call.precedence = 0;
         if (is_program && !call.precedence) doing.function = static_cast<int32_t>(function);
         call.has_own |= kind == Traits::kOwn;
         if (!doing.stage) doing.stage = traits.stage;

@@ -18,7 +18,7 @@ struct Traits {
     Kind kind;
     uint8_t stage;       // The outermost that is not 0 holds.
     uint8_t state;       // It holds for callees too, until the program's own code runs again.
-    uint8_t precedence;  // A state that has one gives way only to a higher one.
+    uint8_t precedence;  // Such a state gives way only to a higher one, and 1 to own code too.
 };
 
 class Survey {

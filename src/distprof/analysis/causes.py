@@ -69,6 +69,7 @@ def cause_of(job: Job, source: Source, doing: Doing, starts: Integers, ends: Int
         State.LOADER_WAIT: f"was waiting for its DataLoader {place}",
         State.WAITING: f"was waiting {place}",
         State.GC: f"was collecting garbage {place}",
+        State.IMPORT: f"was importing modules {place}",
         State.COMPILE: f"was compiling {place}",
         State.CHECKPOINT: f"was saving a checkpoint {place}",
         State.LOGGING: f"was logging {place}",

@@ -28,13 +28,17 @@ def recompiles_of(job: Job, source: Source) -> Iterator[Finding]:
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             continue
         if source.start_ns <= time_ns <= source.stop_ns:
-            by_function[function].append((time_ns, str(found.get("reason"))))
-    for function, events in by_function.items():
-        times = np.array([time_ns for time_ns, _ in events])
+            # A graph break splits a function into parts, each with a line of its own.
+            by_function[function._replace(line=0)].append(
+                (time_ns, function.line, str(found.get("reason")))
+            )
+    for lineless, events in by_function.items():
+        times = np.array([time_ns for time_ns, _, _ in events])
+        function = lineless._replace(line=min(line for _, line, _ in events))
         lost_ns = sum(t.length_of_state(State.COMPILE, times) for t in profile.threads.values())
         is_during = (times[:, None] >= source.steps[:, 1]) & (times[:, None] < source.steps[:, 2])
         count = f"{len(events)} times" if len(events) > 1 else "once"
-        reason = f"The {'last ' * (len(events) > 1)}reason: {events[-1][1]}"
+        reason = f"The {'last ' * (len(events) > 1)}reason: {events[-1][2]}"
         message = (
             f"{subject([source])} recompiled {function.label} {count}, which took "
             f"{duration(lost_ns)}. {reason}"

@@ -28,10 +28,11 @@ class State(enum.IntEnum):
     LOGGING = 3
     GC = 4
     COMPILE = 5
+    IMPORT = 6
     # In the rest, the thread is idle.
-    WAITING = 6  # For another thread or process.
-    LOADER_WAIT = 7
-    COMMUNICATION = 8
+    WAITING = 7  # For another thread or process.
+    LOADER_WAIT = 8
+    COMMUNICATION = 9
 
     @property
     def is_idle(self) -> bool:
@@ -39,7 +40,7 @@ class State(enum.IntEnum):
 
 
 _LIBRARY, _INSTALLED, _OWN, _SKIPPED, _SKIPPED_WITH_CALLEES = range(5)  # In csrc/reader/survey.h.
-_PRECEDENCE = {State.GC: 1, State.COMPILE: 2}
+_PRECEDENCE = {State.GC: 1, State.IMPORT: 1, State.COMPILE: 2}
 
 # Each is matched against "file:name" of a Python function, and ":name" of anything else.
 _STAGES = {
@@ -62,6 +63,7 @@ _STATES = {
     State.LOGGING: r"logging/|wandb/|tensorboard|torch/utils/tensorboard/|mlflow/|tqdm/"
     r"|:builtins\.print$",
     State.COMPILE: r"torch/_dynamo/convert_frame\.py:|torch/_inductor/compile_fx\.py:",
+    State.IMPORT: r"<frozen importlib\._bootstrap>:_find_and_load$",
     State.WAKING: r"threading\.py:(.*\.)?notify$|:.*SimpleQueue\.put$"
     r"|multiprocessing/connection\.py:(.*\.)?_send$",
     State.WAITING: r"(threading|queue|selectors|subprocess)\.py:"

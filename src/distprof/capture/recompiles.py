@@ -23,5 +23,7 @@ def note(frame: FrameType, reasons: object) -> None:
     place = {"file": code.co_filename, "package": variables.get("__package__") or ""}
     first = reasons[0] if isinstance(reasons, list) and reasons else "unknown"
     reason = str(first).strip().partition("\n")[0]
+    compile_id, _, rest = reason.partition(": ")
+    reason = rest if compile_id.replace("/", "").isdecimal() else reason
     arguments = {"function": name, **place, "line": code.co_firstlineno, "reason": reason}
     marks.records.add_instant("torch.compile recompiles", arguments)

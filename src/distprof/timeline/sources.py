@@ -12,7 +12,7 @@ from distprof.errors import InputError
 from distprof.timeline import _reader
 from distprof.timeline.collectives import Integers
 from distprof.timeline.cuts import Share
-from distprof.timeline.functions import INHERITED_TREATMENT, Function
+from distprof.timeline.functions import INHERITED_TREATMENT, Function, function_of
 from distprof.timeline.process import Process, Role
 from distprof.timeline.recorded_collectives import convert
 from distprof.timeline.torch_columns import Columns
@@ -69,7 +69,10 @@ class RecordedSource(Source):
         )
 
     def functions(self) -> list[Function]:
-        return self._process.functions()
+        try:
+            return self._process.functions()
+        except _reader.BadInput:
+            return [function_of(None)]  # It was deleted meanwhile.
 
     def feed(self, survey: _reader.Survey, instant_name: str) -> Instants:
         process = self._process

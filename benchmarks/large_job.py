@@ -1,0 +1,55 @@
+"""Records a job of many ranks through the real writer, one simulated host after another."""
+
+import os
+import time
+import types
+
+from distprof.capture import _recorder, facts, folder, session
+from distprof.options import Given, Options
+
+RANKS_PER_HOST = 8
+FUNCTIONS = 12_000  # About what importing torch and a little training leave in a rank's files.
+
+
+def _many_functions():
+    source = "".join(f"def function_{number}(): pass\n" for number in range(FUNCTIONS))
+    space = {}
+    exec(compile(source, "/usr/lib/python3/site-packages/package/some_module.py", "exec"), space)
+    return [space[f"function_{number}"] for number in range(FUNCTIONS)]
+
+
+def sync_metrics(group):
+    return group.begin(_recorder.OPERATIONS.index("all_reduce"), 4096, -1, None)
+
+
+def _start_rank(ticket, rank, ranks, functions):
+    """Returns its groups: the world, and the ranks of its host."""
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks))
+    os.uname = lambda: types.SimpleNamespace(nodename=f"node{rank // RANKS_PER_HOST}")
+    session.begin(ticket, "api").join()
+    for function in functions:
+        function()
+    first = rank - rank % RANKS_PER_HOST
+    groups = []
+    for number, (low, size) in enumerate([(0, ranks), (first, RANKS_PER_HOST)]):
+        members = f"{low}-{low + size - 1}"
+        facts.note("group", number, number, 1, "", "gloo", rank - low, size, 0, members)
+        groups.append(_recorder.CollectiveGroup(number))
+    return groups
+
+
+def record(output, ranks, work):
+    """Each rank runs `work(rank, groups, start)`, where `start` is when its host was started."""
+    recording = folder.create(Options(Given({"output_file": output})))
+    functions = _many_functions()
+    for first in range(0, ranks, RANKS_PER_HOST):
+        start = time.monotonic()
+        for rank in range(first, first + RANKS_PER_HOST):
+            if not os.fork():
+                try:
+                    work(rank, _start_rank(recording.ticket, rank, ranks, functions), start)
+                finally:
+                    os._exit(0)
+        for _ in range(RANKS_PER_HOST):
+            os.wait()
+    return recording.path
