@@ -11,6 +11,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.envs/node/bin
 
 demo: .venv/.distprof .venv/.torch
 	$(BIN)/distprof run --log-torch -- $(BIN)/torchrun --nproc-per-node 2 examples/train.py
+	$(BIN)/distprof report trace.distprof --html report.html
 
 test: .venv/.distprof .venv/.torch .venv/.test node
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)

@@ -139,6 +139,9 @@ def test_both_causes_of_the_ddp_straggler_are_found_in_the_recording_and_the_tra
     for path in ("trace.distprof", "trace.json"):
         found = [facts(each)[:3] for each in report_in(workspace, path)["findings"]]
         assert ("straggler", [1], "normalize_text") in found and ("gc", [0], "log_metrics") in found
+    functions = report_in(workspace, "trace.distprof")["functions"]
+    (engine,) = (each for each in functions if each["name"].endswith(".run_backward"))
+    assert 0 < engine["steady_idle_seconds"] < engine["steady_self_seconds"]
 
 
 def test_a_lone_script_without_steps_has_findings_too(workspace):

@@ -17,7 +17,7 @@ from distprof.capture import deaths, folder, mirror, seats
 from distprof.capture.recording import manifest_of
 from distprof.capture.seats import Seat
 from distprof.errors import InputError
-from distprof.export.summary import export_command, print_summary
+from distprof.export.summary import export_command, print_summary, report_command
 from distprof.export.writer import write_trace
 from distprof.options import Given, Options
 from distprof.timeline import cuts
@@ -114,7 +114,7 @@ def _write_and_tell(timeline: Timeline, output: Path, options: Options) -> None:
     cut = cuts.to_windows(timeline)
     print_summary(write_trace(timeline, output, options, cut), options.quiet)
     if not options.quiet:
-        print_top_finding(timeline, cut)
+        print_top_finding(timeline, cut, report_command(timeline.recordings))
 
 
 def _write_blocks(recording: Path, output: Path, options: Options, shown: list[Seat]) -> None:

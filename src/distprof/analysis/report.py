@@ -21,7 +21,6 @@ from distprof.timeline.sources import Source
 type Report = dict[str, Any]
 
 _MOST_STEP_ROWS = 100_000  # Of each rank's own figures. Beyond it, only the ranks' mean is given.
-_CALL_CATEGORIES = ("python", "c", "gc")
 
 
 def findings_of(job: Job, recompiles: Iterable[Finding] | None = None) -> list[Finding]:
@@ -43,12 +42,7 @@ def report_of(job: Job) -> Report:
     origin_ns = min((source.start_ns for source in job.sources), default=0)
     for source in job.sources:
         profile = job.profile(source)
-        used = [
-            index
-            for index in np.flatnonzero(profile.totals[:, 0]).tolist()
-            if profile.functions[index].category in _CALL_CATEGORIES
-        ]
-        functions.add([profile.functions[index].label for index in used], profile.totals[used])
+        functions.add_calls(job, source)
         own_times.add(job, source)
         gpu = GpuTime()
         for columns in source.torch_events():

@@ -7,7 +7,7 @@ from distprof.timeline.model import Timeline
 _SHORTEST_PLAIN_RUN_NS = 10**9  # Loading NumPy would be a large part of a shorter one.
 
 
-def print_top_finding(timeline: Timeline, cut: Cut) -> None:
+def print_top_finding(timeline: Timeline, cut: Cut, command: str) -> None:
     is_worthwhile = timeline.collectives is not None or any(
         each.steps_done or each.end_ns - each.start_ns >= _SHORTEST_PLAIN_RUN_NS
         for each in timeline.processes
@@ -25,4 +25,4 @@ def print_top_finding(timeline: Timeline, cut: Cut) -> None:
     if findings:
         messages.say(findings[0].message)
         more = f"{len(findings)} findings" if len(findings) > 1 else "details"
-        messages.say(f"`distprof report` has the {more}")
+        messages.say(f"for the {more}: {command}")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from distprof.analysis import step_times
 from distprof.analysis.job import Job
 from distprof.analysis.profiles import TOTALS
-from distprof.analysis.traits import State
+from distprof.analysis.traits import Stage, State
 from distprof.timeline import _reader
 from distprof.timeline.collectives import Integers, has_completed
 from distprof.timeline.sources import Source
@@ -18,6 +19,7 @@ type Entry = dict[str, object]
 
 _OPERATOR_CATEGORIES = ("cpu_op", "Operator")
 _KERNEL_CATEGORIES = ("kernel", "Kernel")
+_CALL_CATEGORIES = ("python", "c", "gc")
 _PLAIN_TRAITS = bytes(4)
 
 
@@ -33,6 +35,22 @@ class Totals:
         if len(self._indexes) > len(self._sums):
             self._sums = np.pad(self._sums, ((0, len(self._indexes)), (0, 0)))
         np.add.at(self._sums, indexes, rows)
+
+    def add_calls(self, job: Job, source: Source) -> None:
+        profile = job.profile(source)
+        used = [
+            index
+            for index in np.flatnonzero(profile.totals[:, 0]).tolist()
+            if profile.functions[index].category in _CALL_CATEGORIES
+        ]
+        rows, functions = profile.totals[used], [profile.functions[index] for index in used]
+        engines = [
+            n for n, each in enumerate(functions) if each.qualified_name.endswith("run_backward")
+        ]
+        if engines:
+            engine = rows[max(engines, key=lambda row: rows[row, TOTALS.index("self")])]
+            _add_hidden_waits(job, source, engine)
+        self.add([function.label for function in functions], rows)
 
     def add_slices(self, columns: Columns, source: Source, steady: tuple[int, int]) -> None:
         if not len(columns):
@@ -60,6 +78,16 @@ class Totals:
             }
             for name, index in ordered
         ]
+
+
+def _add_hidden_waits(job: Job, source: Source, row: Integers) -> None:
+    thread, waits = job.profile(source).main, step_times.hidden_waits(job, source)
+    is_hidden = (thread.stages == Stage.BACKWARD) & (thread.states == State.RUNNING)
+    for prefix, span in (("", (source.start_ns, source.stop_ns)), ("steady_", job.steady(source))):
+        idle, own = TOTALS.index(f"{prefix}idle"), TOTALS.index(f"{prefix}self")
+        row[idle] = min(
+            row[idle] + thread.time_where(is_hidden, *np.clip(waits, *span)).sum(), row[own]
+        )
 
 
 def operators_in(columns: Columns) -> Columns:

@@ -10,7 +10,7 @@ from distprof.capture.plan import Plan
 from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError
 from distprof.export import destination
-from distprof.export.summary import print_summary
+from distprof.export.summary import print_summary, report_command
 from distprof.export.writer import write_trace
 from distprof.options import BY_NAME, Options
 from distprof.timeline import cuts
@@ -69,7 +69,7 @@ def main(arguments: list[str]) -> int:
     options = Options(given, timeline.recorded_options)
     print_summary(write_trace(timeline, output, options, cut), options.quiet)
     if not (options.quiet or outcome.failed):
-        print_top_finding(timeline, cut)
+        print_top_finding(timeline, cut, report_command([recording]))
     return 0
 
 

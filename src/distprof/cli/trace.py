@@ -16,7 +16,9 @@ distprof [options] script.py [args]
        distprof run [options] -- COMMAND ...
        distprof export INPUT... [-o FILE]
        distprof status RECORDING [--json]
-       distprof capture RECORDING (--steps N | --seconds TIME) [-o FILE]"""
+       distprof capture RECORDING (--steps N | --seconds TIME) [-o FILE]
+       distprof report [INPUT...] [--json] [--html FILE]
+       distprof diff BEFORE AFTER [--json] [--threshold PERCENT]"""
 _DESCRIPTION = """\
 Trace a Python program, and write a timeline for https://ui.perfetto.dev.
 Arguments after the script belong to the script."""

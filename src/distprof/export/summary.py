@@ -35,6 +35,10 @@ def export_command(recording: Path, output: Path) -> str:
     return shlex.join(["distprof", "export", shown_path(recording), "-o", shown_path(output)])
 
 
+def report_command(recordings: list[Path]) -> str:
+    return shlex.join(["distprof", "report", *map(shown_path, recordings)])
+
+
 def print_summary(result: Result, quiet: bool) -> None:
     if not quiet:
         contents = _counted(result.slices, "slice", "slices")
