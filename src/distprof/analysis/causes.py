@@ -11,14 +11,14 @@ import numpy as np
 
 from distprof import rank_sets
 from distprof.analysis.job import Job
-from distprof.analysis.profiles import Doing, ThreadProfile
+from distprof.analysis.profiles import TOTALS, Doing, ThreadProfile
 from distprof.analysis.traits import Stage, State
 from distprof.timeline.collectives import Integers
 from distprof.timeline.functions import Function
 from distprof.timeline.sources import Source
 
 type Kind = Literal[
-    "data", "gc", "recompile", "checkpoint", "logging", "compute", "wait", "unknown"
+    "data", "gc", "recompile", "checkpoint", "logging", "compute", "wait", "gil", "unknown"
 ]
 
 _KINDS: dict[State, Kind] = {
@@ -31,7 +31,7 @@ _KINDS: dict[State, Kind] = {
 }
 _IDLE = (State.WAITING, State.LOADER_WAIT)
 _LEAST_SHARE_OF_WAIT = 0.3
-_LIKE_SHARE = 0.5
+_LIKE_SHARE = _RIVAL_SHARE = 0.5
 _LONGEST_WAKING_NS = 20_000_000
 
 
@@ -81,6 +81,26 @@ def cause_of(job: Job, source: Source, doing: Doing, starts: Integers, ends: Int
     }
     detail = f", {stages[doing.stage]}" if doing.stage in stages else ""
     return Cause(kind, function, texts.get(doing.state, f"spent that time {place}{detail}"))
+
+
+def rival_thread(job: Job, source: Source) -> Cause | None:
+    """One that runs Python all the time, so that the training thread must queue for the GIL."""
+    profile, (start_ns, stop_ns) = job.profile(source), job.steady(source)
+    least_ns = _RIVAL_SHARE * (stop_ns - start_ns)
+    self_ns = profile.totals[:, TOTALS.index("steady_self")]
+    # Without C calls, a sleep would look like Python.
+    if not any(profile.functions[i].category == "c" for i in np.flatnonzero(self_ns).tolist()):
+        return None
+    busy = {profile.functions[i] for i in np.flatnonzero(self_ns >= least_ns).tolist()}
+    for tid, thread in profile.threads.items():
+        for doing, time_ns in thread.doings(np.array([start_ns]), np.array([stop_ns])).items():
+            is_rival = thread is not profile.main and time_ns >= least_ns
+            if is_rival and doing.function and doing.function in busy:
+                text = f"was competing for the GIL with its thread {source.thread_name(tid) or tid}"
+                return Cause(
+                    "gil", doing.function, f"{text}, which kept running {doing.function.label}"
+                )
+    return None
 
 
 def _behind_wait(

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distprof.analysis.causes import Cause, cause_of, most_telling
+from distprof.analysis.causes import Cause, cause_of, most_telling, rival_thread
 from distprof.analysis.delays import Delays, Floats, delays_of
 from distprof.analysis.findings import Finding, cost, how_often, subject
 from distprof.analysis.job import Job
@@ -39,7 +39,7 @@ class _Part:
 def find_stragglers(job: Job) -> Iterator[Finding]:
     parts = defaultdict(list)
     for delays in delays_of(job):
-        for part in [*_explained(job, delays)] or _unexplained(job, delays):
+        for part in _parts_of(job, delays):
             # One cause that moves from rank to rank is one finding.
             moves = part.cause.function is not None
             parts[part.cause.kind, part.cause.function, moves or part.source].append(part)
@@ -58,6 +58,18 @@ def find_stragglers(job: Job) -> Iterator[Finding]:
         )
         kind = cause.kind if cause.kind in ("gc", "recompile") else "straggler"
         yield Finding(kind, cause, sources, lost_ns, steps if job.step_ns else [], message)
+
+
+def _parts_of(job: Job, delays: Delays) -> list[_Part]:
+    parts = list(_explained(job, delays))
+    others = [part for part in parts if part.cause.kind != "compute"]
+    late = delays.unexplained + delays.lost.sum(axis=1)
+    lost_ns = float(late.sum()) - sum(part.lost_ns for part in others)
+    if lost_ns >= _LEAST_UNEXPLAINED_SHARE * job.steady_ns and (
+        rival := rival_thread(job, delays.source)
+    ):
+        return [*others, _Part(delays.source, rival, lost_ns, delays.numbers[late > 0].tolist())]
+    return parts or _unexplained(job, delays)
 
 
 def _is_steady(excess: Floats, least_ns: float) -> bool:
