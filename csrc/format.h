@@ -174,6 +174,8 @@ struct Mark {
     uint64_t span_start_ticks;  // In kSpanEnd, whose kSpanBegin may have been overwritten.
 };
 static_assert(sizeof(Mark) == 24);
+// How a step's arguments begin at the full level. A running total follows.
+constexpr char kCoreWaitPrefix[] = R"({"core_wait_ns":)";
 constexpr size_t kMaxMarkNameBytes = 1024;
 constexpr size_t kMaxMarkArgumentsBytes = 16 * 1024;
 

@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +25,7 @@ def findings(tmp_path):
 
 
 def facts(finding):
-    name = finding["function"].partition(" ")[0]
+    name = str(finding["function"]).partition(" ")[0]
     return finding["kind"], finding["ranks"], name, round(finding["lost_seconds"], 3)
 
 
@@ -93,6 +94,37 @@ def test_a_pause_on_every_rank_is_a_stall(findings):
     assert facts(found) == ("stall", [0, 1], "evaluate", 0.9)
 
 
+def test_a_stall_whose_ranks_are_out_of_phase_is_one_finding(findings):
+    (found,) = findings(lambda rank, step: {"next culprit": 40 + 70 * (step % 2 == rank)})
+    assert facts(found) == ("data", [0, 1], "culprit", 1.1)
+
+
+def test_a_long_pause_is_not_shared_with_ranks_that_had_a_hiccup_there(findings):
+    lengths = {(3, 5): 2000, (0, 2): 40, (1, 7): 40}
+    (found,) = findings(lambda *at: {"culprit": lengths.get(at, 0)}, ranks=4)
+    assert facts(found) == ("straggler", [3], "culprit", 2.0)
+
+
+def test_a_function_is_not_blamed_for_the_time_that_it_had_no_core(findings):
+    def pause(rank, step):
+        return 80 * (step % 3 == rank)
+
+    def extra(rank, step):
+        return {"innocent": pause(rank, step)}
+
+    assert len(findings(extra, ranks=3)) == 1
+    assert findings(extra, ranks=3, core_wait_of=pause) == []
+
+
+def test_a_rank_that_alone_lacks_cores_is_named(findings):
+    def pause(rank, step):
+        return 60 * (rank == 2)
+
+    (found,) = findings(lambda *at: {"innocent": pause(*at)}, ranks=4, core_wait_of=pause)
+    assert (found["kind"], found["ranks"], found["function"]) == ("cores", [2], None)
+    assert found["lost_seconds"] == pytest.approx(0.6)
+
+
 def test_start_up_and_warm_up_are_kept_apart(tmp_path):
     def work(rank, step):
         return {"set_up": 3000 * (rank == 1 and step < 2)} | STEP
@@ -128,7 +160,7 @@ def test_real_faults_are_followed_into_workers_and_threads(workspace):
     for name, words in expected.items():
         truth = json.loads((workspace / name / "truth.json").read_text())
         findings = report_in(workspace, f"{name}/trace.distprof")["findings"]
-        (found,) = (each for each in findings if truth["function"] in each["function"])
+        (found,) = (each for each in findings if truth["function"] in str(each["function"]))
         assert found["ranks"] == truth["ranks"] and words in found["message"]
         assert f"distprof: {findings[0]['message']}\n" in result.stderr
 
@@ -143,6 +175,28 @@ def test_both_causes_of_the_ddp_straggler_are_found_in_the_recording_and_the_tra
     functions = report_in(workspace, "trace.distprof")["functions"]
     (engine,) = (each for each in functions if each["name"].endswith(".run_backward"))
     assert 0 < engine["steady_idle_seconds"] < engine["steady_self_seconds"]
+
+
+def test_the_wait_for_a_core_is_recorded_and_told(workspace):
+    source = """
+        import os, subprocess, time, distprof
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        rivals = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(2)]
+        try:
+            for _ in range(6):
+                deadline = time.thread_time() + 0.03
+                while time.thread_time() < deadline: sum(range(1000))
+                distprof.step()
+        finally:
+            for rival in rivals: rival.kill()
+        """
+    if not Path("/proc/self/schedstat").exists():
+        pytest.skip("this kernel does not count the wait")
+    workspace.traced(source)
+    for path in ("trace.distprof", "trace.json"):
+        report = report_in(workspace, path)
+        assert 0.2 < report["steady_core_wait_seconds"] / report["steady_seconds"] < 1
+    assert "waited for a free CPU core" in workspace.distprof("report").stdout
 
 
 def test_a_lone_script_without_steps_has_findings_too(workspace):
@@ -166,4 +220,4 @@ def test_recompiles_of_a_function_with_a_graph_break_are_one_finding_with_the_re
     (found,) = (each for each in findings if each["kind"] == "recompile")
     assert "recompiled score (compile_recompile.py:20) 4 times" in found["message"]
     assert "reason: tensor '" in found["message"]
-    assert not any("<module>" in each["function"] for each in findings)  # Its imports collect.
+    assert not any("<module>" in str(each["function"]) for each in findings)  # Its imports collect.

@@ -11,6 +11,7 @@ namespace distprof {
 struct StepStart {
     uint64_t number;
     uint64_t ticks;
+    int64_t core_wait_ns;  // Within the step. Negative if it is not known.
 };
 
 // In order. Each step lasts until the next begins; the last one was still open.

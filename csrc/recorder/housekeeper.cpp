@@ -61,9 +61,8 @@ void Housekeeper::run() {
         lookout_.look(now);
         // Waking for another reason must not put off the slow beat, and the sample with it.
         if (now >= next_slow_beat_ns_) next_slow_beat_ns_ = now + Lookout::kSlowPaceNs;
-        format::Level level;
-        __atomic_load(&stream_.ring.header().level, &level, __ATOMIC_RELAXED);
-        const bool is_quick = level == format::Level::kFull || lookout_.is_hurried(now);
+        const bool is_quick =
+            stream_.ring.level() == format::Level::kFull || lookout_.is_hurried(now);
         const int64_t beat_ns = is_quick ? now + kQuickHeartbeatNs : next_slow_beat_ns_;
         stream_.doorbell.wait(std::chrono::nanoseconds(std::min(beat_ns, next_point_ns_) - now));
     }

@@ -28,10 +28,12 @@ public:
 
     uint64_t next_generation() { return ++generation_; }
 
-    bool is_in_standby() const {
-        return __atomic_load_n(reinterpret_cast<uint32_t*>(&header().level), __ATOMIC_RELAXED) ==
-               static_cast<uint32_t>(format::Level::kStandby);
+    format::Level level() const {
+        format::Level level;
+        __atomic_load(&header().level, &level, __ATOMIC_RELAXED);
+        return level;
     }
+    bool is_in_standby() const { return level() == format::Level::kStandby; }
 
     // A chunk that is held is never recycled, so a hung thread keeps its stack.
     struct Lease {

@@ -33,7 +33,7 @@ def _slice(category, name, pid, tid, start_ms, length_ms, **arguments):
     return {"ph": "X", "cat": category, "name": name, **place, "args": arguments}
 
 
-def write_job(path, work_of, ranks=2, steps=11, line=1):
+def write_job(path, work_of, ranks=2, steps=11, line=1, core_wait_of=lambda rank, step: 0):
     """`work_of(rank, step)` gives a dict of paths and milliseconds. An all-reduce follows them."""
     events, now = [], 0
     for step in range(steps):
@@ -47,7 +47,8 @@ def write_job(path, work_of, ranks=2, steps=11, line=1):
             events += _slices("sync all_reduce", pid, start, end - start, line)
             group = {"group": "0", "group_size": ranks, "seq": step + 1, "bytes": 10**6}
             events.append(_slice("collective", "all_reduce", pid, 1, start, end - start, **group))
-            events.append(_slice("step", f"step {step}", pid, 2, now, end - now))
+            wait = {"core_wait_ns": core_wait_of(rank, step) * 10**6}
+            events.append(_slice("step", f"step {step}", pid, 2, now, end - now, **wait))
         now = end
     processes = [
         {"pid": 100 + rank, "name": f"rank {rank} (host)", "role": "rank", "rank": rank}

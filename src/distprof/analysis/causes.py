@@ -18,7 +18,7 @@ from distprof.timeline.functions import Function
 from distprof.timeline.sources import Source
 
 type Kind = Literal[
-    "data", "gc", "recompile", "checkpoint", "logging", "compute", "wait", "gil", "unknown"
+    "data", "gc", "recompile", "checkpoint", "logging", "compute", "wait", "gil", "cores", "unknown"
 ]
 
 _KINDS: dict[State, Kind] = {

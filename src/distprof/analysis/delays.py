@@ -31,6 +31,7 @@ class Delays:
     peers: Floats
     lost: Floats  # The part of the difference that kept the others waiting.
     unexplained: Floats  # One column: its worst lateness that no function accounts for.
+    starved: Floats  # One column: how much longer than its peers it waited for a core.
     numbers: Integers  # Of the steps.
     starts: Integers
     ends: Integers
@@ -133,11 +134,22 @@ def _compare(job: Job, suspect: Source, peers: list[Source], lateness: Integers)
         by_step(usual),
         lost,
         unexplained,
+        _starvation(suspect, peers, numbers),
         numbers,
         starts,
         ends,
         usual_ns,
     )
+
+
+def _starvation(suspect: Source, peers: list[Source], numbers: Integers) -> Floats:
+    def waits(source: Source) -> list[float]:
+        by_number = dict(zip(source.steps[:, 0].tolist(), source.core_waits.tolist(), strict=True))
+        return [by_number.get(number, 0.0) for number in numbers.tolist()]
+
+    theirs = np.sort([waits(peer) for peer in peers or [suspect]], axis=0)
+    excess: Floats = np.maximum(np.array(waits(suspect), float) - theirs[(len(theirs) - 1) // 2], 0)
+    return excess
 
 
 def _matrix(columns: list[Integers], row_count: int) -> Floats:

@@ -13,13 +13,14 @@ from distprof.analysis.gpu_time import GpuTime
 from distprof.analysis.job import Job
 from distprof.analysis.own_times import OwnTimes
 from distprof.analysis.recompiles import recompiles_of
-from distprof.analysis.stalls import find_stalls
+from distprof.analysis.stalls import with_stalls
 from distprof.analysis.stragglers import find_stragglers
 from distprof.timeline.collectives import Integers
 from distprof.timeline.sources import Source
 
 type Report = dict[str, Any]
 
+_NOTABLE_CORE_WAIT_SHARE = 0.1
 _MOST_STEP_ROWS = 100_000  # Of each rank's own figures. Beyond it, only the ranks' mean is given.
 
 
@@ -29,8 +30,8 @@ def findings_of(job: Job, recompiles: Iterable[Finding] | None = None) -> list[F
         recompiles = [each for source in job.leaders for each in recompiles_of(job, source)]
     # Ranks recompile alike, and the one that took longest stands for all.
     costliest = {each.cause.function: each for each in sorted(recompiles, key=lambda f: f.lost_ns)}
-    stragglers = (f for f in find_stragglers(job) if not (f.kind == "recompile" and costliest))
-    found = [*stragglers, *find_stalls(job), *costliest.values()]
+    stragglers = [f for f in find_stragglers(job) if not (f.kind == "recompile" and costliest)]
+    found = [*with_stalls(job, stragglers), *costliest.values()]
     return sorted(found, key=lambda finding: -finding.lost_ns)
 
 
@@ -59,6 +60,7 @@ def report_of(job: Job) -> Report:
         "seconds": max((s.stop_ns - s.start_ns for s in job.leaders), default=0) / 1e9,
         "steady_steps": len(job.steady_numbers),
         "steady_seconds": job.steady_ns / 1e9,
+        "steady_core_wait_seconds": _mean_core_wait_ns(job) / 1e9,
         "steps": _step_entries(job, splits),
         "functions": functions.entries(),
         "own_functions": own_times.entries(),
@@ -67,6 +69,22 @@ def report_of(job: Job) -> Report:
         "kernels": kernels.entries(),
         "gpu": [entry for entry in gpus if entry],
     }
+
+
+def crowding_note(report: Report) -> str:
+    """Empty unless it distorts the figures."""
+    share = report["steady_core_wait_seconds"] / report["steady_seconds"]
+    if share < _NOTABLE_CORE_WAIT_SHARE:
+        return ""
+    return (
+        f"Training waited for a free CPU core for {min(share, 1):.0%} of the time, which "
+        "lengthens every function here. Run fewer threads or workers, or on more cores."
+    )
+
+
+def _mean_core_wait_ns(job: Job) -> float:
+    waits = (s.core_waits[s.steps[:, 0] >= job.first_steady_step].sum() for s in job.leaders)
+    return float(sum(waits)) / max(len(job.leaders), 1)
 
 
 def _step_entries(job: Job, splits: dict[Source, Integers]) -> list[dict[str, Any]]:

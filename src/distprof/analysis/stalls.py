@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from distprof.analysis.causes import cause_of, kind_of, most_telling
+from distprof.analysis.causes import Cause, cause_of, kind_of, most_telling
 from distprof.analysis.delays import Floats
 from distprof.analysis.findings import Finding, cost, subject
 from distprof.analysis.job import Job
@@ -26,21 +26,37 @@ _FEWEST_STEPS_FOR_SPIKES = 4
 _LEAST_LOSS_NS, _TELLING_SHARE = (50e6, 250e6), 0.3
 
 
-def find_stalls(job: Job) -> Iterator[Finding]:
+def with_stalls(job: Job, stragglers: list[Finding]) -> list[Finding]:
+    """Those, and the stalls. A stall takes in the stragglers that are only its unevenness."""
     leaders = [each for each in job.leaders if len(job.steady_steps(each)) or not job.step_ns]
+    stalls: list[Finding] = []
+    left = list(stragglers)
     if not job.has_ranks:
         for each in leaders[:_MOST_RANKS_COMPARED]:
-            yield from _shared_by(job, [each], [each])
+            stalls += _shared_by(job, [each], [each], left)
     elif leaders:
         stride = -(-len(leaders) // _MOST_RANKS_COMPARED)
-        yield from _shared_by(job, leaders[::stride], leaders)
+        stalls += _shared_by(job, leaders[::stride], leaders, left)
+    return left + stalls
+
+
+def _take_unevenness(stragglers: list[Finding], cause: Cause, shared_ns: float) -> float:
+    """Ranks that stall alike are seldom in phase, so they also wait for each other."""
+    for each in stragglers:
+        is_alike = (each.cause.kind, each.cause.function) == (cause.kind, cause.function)
+        if is_alike and (len(each.sources) > 1 or each.lost_ns < shared_ns / 2):
+            stragglers.remove(each)
+            return each.lost_ns
+    return 0
 
 
 def _units(job: Job, source: Source) -> Integers:
     return job.steady_steps(source) if job.step_ns else np.array([[0, *job.steady(source)]])
 
 
-def _shared_by(job: Job, compared: list[Source], everyone: list[Source]) -> Iterator[Finding]:
+def _shared_by(
+    job: Job, compared: list[Source], everyone: list[Source], stragglers: list[Finding]
+) -> Iterator[Finding]:
     units = {source: _units(job, source) for source in compared}
     numbers = sorted(set.intersection(*(set(each[:, 0].tolist()) for each in units.values())))
     units = {source: each[np.isin(each[:, 0], numbers)] for source, each in units.items()}
@@ -70,10 +86,11 @@ def _shared_by(job: Job, compared: list[Source], everyone: list[Source]) -> Iter
         spared = {s for s, own in zip(compared, sums, strict=True) if own < lost.sum() / 2}
         who = "Most ranks" if spared else "Every rank"
         who, each = (subject(everyone), "It") if len(everyone) == 1 else (who, "Each")
-        message = f"{who} lost {cost(job, lost.sum())}{when}. {each} {cause.text}."
+        lost_ns = float(lost.sum()) + _take_unevenness(stragglers, cause, lost.sum())
+        message = f"{who} lost {cost(job, lost_ns)}{when}. {each} {cause.text}."
         name = cause.kind if cause.kind in _LEAST_SHARES else "stall"
         sources = [source for source in everyone if source not in spared]
-        yield Finding(name, cause, sources, float(lost.sum()), steps, message)
+        yield Finding(name, cause, sources, lost_ns, steps, message)
 
 
 def _alike(job: Job, units: dict[Source, Integers], has_peers: bool) -> list[Counter[Doing]]:

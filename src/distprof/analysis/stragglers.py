@@ -25,6 +25,8 @@ _STEADY_FACTOR, _STEADY_SHARE_OF_STEP, _STEADY_SHARE_OF_STEPS = 1.25, 0.03, 0.8
 _FEWEST_STEADY_STEPS = 4
 _LEAST_SHARE, _LEAST_SHARE_IF_EVIDENT = 0.05, 0.01
 _LEAST_UNEXPLAINED_SHARE = 0.1
+_NOISE_SHARE = 0.05  # Of the costliest rank's part in a finding.
+_STARVED_FACTOR = 2.5
 _MODEL_STAGES = (Stage.FORWARD, Stage.BACKWARD, Stage.OPTIMIZER)
 
 
@@ -45,6 +47,7 @@ def find_stragglers(job: Job) -> Iterator[Finding]:
             parts[part.cause.kind, part.cause.function, moves or part.source].append(part)
     for alike in parts.values():
         alike.sort(key=lambda part: -part.lost_ns)
+        alike[:] = (part for part in alike if part.lost_ns >= _NOISE_SHARE * alike[0].lost_ns)
         lost_ns, cause = sum(part.lost_ns for part in alike), alike[0].cause
         is_evident = cause.kind in ("gc", "recompile", "checkpoint")
         if lost_ns < (_LEAST_SHARE_IF_EVIDENT if is_evident else _LEAST_SHARE) * job.steady_ns:
@@ -56,7 +59,7 @@ def find_stragglers(job: Job) -> Iterator[Finding]:
             f"{subject(sources)}{' in turn' * takes_turns} delayed {how_often(job, len(steps))}, "
             f"costing {cost(job, lost_ns)}. {'Each' if takes_turns else 'It'} {cause.text}."
         )
-        kind = cause.kind if cause.kind in ("gc", "recompile") else "straggler"
+        kind = cause.kind if cause.kind in ("gc", "recompile", "cores") else "straggler"
         yield Finding(kind, cause, sources, lost_ns, steps if job.step_ns else [], message)
 
 
@@ -69,7 +72,20 @@ def _parts_of(job: Job, delays: Delays) -> list[_Part]:
         rival := rival_thread(job, delays.source)
     ):
         return [*others, _Part(delays.source, rival, lost_ns, delays.numbers[late > 0].tolist())]
-    return parts or _unexplained(job, delays)
+    return parts or _starved(job, delays, late) or _unexplained(job, delays)
+
+
+def _starved(job: Job, delays: Delays, late: Floats) -> list[_Part]:
+    """Only if it stands out, since on a crowded host every rank waits for a core."""
+    lost = np.minimum(late, delays.starved)
+    others = [int(each.core_waits.sum()) for each in job.leaders if each is not delays.source]
+    usual_ns = np.quantile(others or [0], 0.5, method="higher")
+    if delays.source.core_waits.sum() < _STARVED_FACTOR * usual_ns or not _is_steady(
+        lost, _LEAST_UNEXPLAINED_SHARE * delays.usual_ns
+    ):
+        return []
+    cause = Cause("cores", None, "was ready to run, but other threads had its CPU cores")
+    return [_Part(delays.source, cause, float(lost.sum()), delays.numbers[lost > 0].tolist())]
 
 
 def _is_steady(excess: Floats, least_ns: float) -> bool:
@@ -79,6 +95,8 @@ def _is_steady(excess: Floats, least_ns: float) -> bool:
 
 def _counted_loss(delays: Delays, column: int) -> Floats:
     own, peers, lost = (each[:, column] for each in (delays.own, delays.peers, delays.lost))
+    if delays.doings[column].state == State.RUNNING:
+        own = own - delays.starved  # A function that had no core was not slow.
     least_ns = max(
         _STEADY_SHARE_OF_STEP * delays.usual_ns, (_STEADY_FACTOR - 1) * float(np.median(peers))
     )

@@ -11,7 +11,7 @@ from typing import Any
 from distprof import messages
 from distprof.analysis.findings import duration
 from distprof.analysis.job import Job
-from distprof.analysis.report import Report, report_of
+from distprof.analysis.report import Report, crowding_note, report_of
 from distprof.analysis.step_times import PARTS
 from distprof.cli import tables
 from distprof.cli.flags import Parser
@@ -64,6 +64,7 @@ def _findings(report: Report) -> Iterator[str]:
         )
     if not report["findings"]:
         yield "No findings: no straggler, stall or recompile stands out."
+    yield from textwrap.wrap(crowding_note(report), tables.width())
 
 
 def _sections(report: Report) -> Iterator[str]:

@@ -40,7 +40,7 @@ class CallsFile:
     step_progress: tuple[int, int, int]  # Steps done, this one's start, and the last one's ticks.
     def __init__(self, path: bytes, only_open: bool, /) -> None: ...
     def steps(self) -> bytes:
-        """Each step's number and start ticks, as 64-bit integers. The last was still open."""
+        """Each step's number, start ticks and core wait, in 64 bits. The last was still open."""
 
     def thread_names(self) -> list[tuple[int, bool, int, bytes]]:
         """A thread's id, whether the name is only the kernel's, when it was noted, and the name."""

@@ -134,7 +134,7 @@ def _leaders(timeline: Timeline) -> list[Process]:
 
 def _step_starts(process: Process) -> _StepStarts:
     starts = memoryview(process.calls.steps()).cast("q")
-    return starts[::2], starts[1::2]
+    return starts[::3], starts[1::3]
 
 
 def _span_of_steps(process: Process, starts: _StepStarts, first: int, end: int | None) -> Spans:

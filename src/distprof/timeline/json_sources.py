@@ -49,7 +49,7 @@ class JsonSource(Source):
         keys: list[Hashable] = [(file.path, pid) for pid in pids or {t[0] for t in own.tracks}]
         span = (int(own.starts.min()), int(own.ends.max())) if len(own) else (0, 0)
         main_tid = next((i for i, t in enumerate(own.tracks) if t[:2] == (main, main)), 0)
-        super().__init__(name, description, role, main_tid, *span, _steps_in(own), keys)
+        super().__init__(name, description, role, main_tid, *span, *_steps_in(own), keys)
 
     def _own(self) -> Columns:
         columns = _columns_of(self._file)
@@ -147,7 +147,7 @@ def sources_in(file: TorchFile) -> list[JsonSource]:
     return sources
 
 
-def _steps_in(columns: Columns) -> Integers:
+def _steps_in(columns: Columns) -> tuple[Integers, Integers]:
     found = columns.on_tracks(lambda pid, tid, is_device: not is_device).labelled(
         lambda category, name: category != "span" and _STEP_NAME.fullmatch(name)
     )
@@ -156,8 +156,12 @@ def _steps_in(columns: Columns) -> Integers:
         found = found.only(ours) if ours.any() else found
     numbers = [int(re.sub(r"\D", "", found.labels[label][1])) for label in found.label]
     is_whole = np.array([b'"unfinished"' not in text for text in found.arguments()], bool)
-    steps: Integers = np.c_[numbers, found.starts, found.ends].astype(np.int64)[is_whole]
-    return steps[np.argsort(steps[:, 1])]
+    waits = [_number(_object_in(text), "core_wait_ns", 0) for text in found.arguments()]
+    steps: Integers = np.c_[numbers, found.starts, found.ends, np.array(waits, np.int64)].astype(
+        np.int64
+    )[is_whole]
+    steps = steps[np.argsort(steps[:, 1])]
+    return steps[:, :3], steps[:, 3]
 
 
 def _function(category: str, name: str, own_files: set[str] | None) -> Function:

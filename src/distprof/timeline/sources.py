@@ -30,6 +30,7 @@ class Source(abc.ABC):
     start_ns: int
     stop_ns: int
     steps: Integers  # A row for each that ended: its number, start and end.
+    core_waits: Integers  # In each step, how long the thread was ready to run but had no core.
     member_keys: list[Hashable]  # What the table of collectives calls it.
     children: list[Source] = field(default_factory=list)
 
@@ -64,7 +65,7 @@ class RecordedSource(Source):
             process.pid,
             start_ns,
             stop_ns,
-            _steps_of(process, share, start_ns, stop_ns),
+            *_steps_of(process, share, start_ns, stop_ns),
             [process.stream],
         )
 
@@ -108,8 +109,10 @@ class RecordedSource(Source):
                 yield columns.only((columns.ends > self.start_ns) & (columns.starts < self.stop_ns))
 
 
-def _steps_of(process: Process, share: Share, start_ns: int, stop_ns: int) -> Integers:
-    numbers, ticks = np.frombuffer(process.calls.steps(), np.int64).reshape(-1, 2).T
+def _steps_of(
+    process: Process, share: Share, start_ns: int, stop_ns: int
+) -> tuple[Integers, Integers]:
+    numbers, ticks, waits = np.frombuffer(process.calls.steps(), np.int64).reshape(-1, 3).T
     is_whole = np.zeros(max(len(numbers) - 1, 0), bool)
     for first, last in share.tick_spans:
         # Step 0 begins a moment before the first window does.
@@ -120,5 +123,4 @@ def _steps_of(process: Process, share: Share, start_ns: int, stop_ns: int) -> In
         )
     times = convert(ticks, process.clock.pairs())
     is_whole &= (np.diff(numbers) == 1) & (times[1:] > start_ns) & (times[:-1] < stop_ns)
-    steps: Integers = np.c_[numbers[:-1], times[:-1], times[1:]][is_whole]
-    return steps
+    return np.c_[numbers[:-1], times[:-1], times[1:]][is_whole], waits[:-1][is_whole].clip(0)

@@ -159,7 +159,6 @@ class GarbageCollection(Job):
 
 
 def tidy_up():
-
     gc.collect()
 
 
