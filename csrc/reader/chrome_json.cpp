@@ -1,17 +1,11 @@
 #include "reader/chrome_json.h"
 
-#include <stdexcept>
-
 #include "reader/json_text.h"
 
 namespace distprof {
 namespace {
 
 constexpr size_t kBufferBytes = 256 << 10;  // Small enough to stay in the processor's cache.
-
-void append_object(std::string& out, std::string_view object) {
-    if (!copy_json_object(out, object)) throw std::invalid_argument("not a JSON object");
-}
 
 }  // namespace
 
@@ -44,8 +38,6 @@ void ChromeJson::counter(std::string_view label, std::string_view track, int64_t
 }
 
 void ChromeJson::flow(std::string_view label, FlowEnd from, FlowEnd to) {
-    // Perfetto silently drops an arrow that ends before it starts, as under GPU clock skew.
-    if (to.time_ns < from.time_ns) std::swap(from, to);
     const std::string id = R"(,"id":)" + std::to_string(++last_flow_id_);
     begin(R"({"ph":"s",)", label, from.track, from.time_ns, 0);
     put(id);
@@ -55,19 +47,34 @@ void ChromeJson::flow(std::string_view label, FlowEnd from, FlowEnd to) {
     end({});
 }
 
-void ChromeJson::finish(const std::vector<std::string>& last_events, std::string_view summary) {
-    // Every event so far ended in a comma, so at least one more must follow.
-    if (last_events.empty()) throw std::invalid_argument("a trace needs a last event");
-    std::string text;
-    for (const std::string& event : last_events) {
-        if (!text.empty()) text += ",\n";
-        append_object(text, event);
-    }
-    text += "\n],\n\"distprof\":";
-    append_object(text, summary);
-    text += "}\n";
+void ChromeJson::name_process(uint32_t pid, std::string_view text) {
+    name("process", pid, pid, text, named_processes_++);
+}
+
+void ChromeJson::name_thread(uint32_t pid, uint32_t tid, std::string_view text) {
+    name("thread", pid, tid, text, named_threads_++);
+}
+
+void ChromeJson::name(std::string_view kind, uint32_t pid, uint32_t tid, std::string_view text,
+                      size_t index) {
+    const auto begin_event = [&](std::string_view topic) {
+        if (!names_.empty()) names_ += ",\n";
+        names_.append(R"({"ph":"M","name":")").append(kind).append("_").append(topic);
+        names_ += R"(","pid":)" + std::to_string(pid) + R"(,"tid":)" + std::to_string(tid);
+        names_.append(R"(,"args":{")").append(topic).append("\":");
+    };
+    begin_event("name");
+    append_json_string(names_, text);
+    names_ += "}}";
+    begin_event("sort_index");
+    names_ += std::to_string(index) + "}}";
+}
+
+void ChromeJson::finish(std::string_view summary) {
+    // Every other event ended in a comma, and Perfetto cannot load an empty list.
+    if (names_.empty()) name_process(1, "no events");
     flush(0);
-    write_(text);
+    write_(names_.append("\n],\n\"distprof\":").append(summary).append("}\n"));
 }
 
 void ChromeJson::flush(size_t bytes_needed) {

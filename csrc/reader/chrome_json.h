@@ -41,8 +41,12 @@ public:
     };
     void flow(std::string_view label, FlowEnd from, FlowEnd to);
 
-    // Writes the last events and the top-level "distprof" object, which are any JSON objects.
-    void finish(const std::vector<std::string>& last_events, std::string_view summary);
+    // In the order in which to show them, and after all other events.
+    void name_process(uint32_t pid, std::string_view name);
+    void name_thread(uint32_t pid, uint32_t tid, std::string_view name);
+
+    // `summary` is a strict JSON object, which becomes the top-level "distprof".
+    void finish(std::string_view summary);
 
 private:
     static constexpr size_t kFixedTextBytes = 160;  // Keys, numbers and punctuation of one event.
@@ -82,12 +86,16 @@ private:
         used_ += static_cast<size_t>(cursor + 4 - start);
     }
 
+    void name(std::string_view kind, uint32_t pid, uint32_t tid, std::string_view text,
+              size_t index);
     void flush(size_t bytes_needed);
 
     Write write_;
     std::vector<char> buffer_;
     size_t used_ = 0;
     uint64_t last_flow_id_ = 0;
+    std::string names_;
+    size_t named_processes_ = 0, named_threads_ = 0;
 };
 
 }  // namespace distprof

@@ -2,6 +2,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <system_error>
+
 #include "reader/collective_export.h"
 #include "reader/communication_kernels.h"
 #include "reader/notes_file.h"
@@ -225,14 +227,25 @@ void bind_torch_trace(py::module_& module) {
 }
 
 std::unique_ptr<Output> make_output(py::function write, int64_t origin_ns, int64_t min_call_ns,
-                                    int64_t fold_ns, std::optional<uint32_t> max_stack_depth) {
+                                    int64_t fold_ns, std::optional<uint32_t> max_stack_depth,
+                                    const std::optional<std::string>& scratch_folder) {
     const Settings settings{origin_ns,   origin_ns, INT64_MAX,
                             min_call_ns, fold_ns,   max_stack_depth.value_or(UINT32_MAX)};
-    return std::make_unique<Output>(settings, [write = std::move(write)](std::string_view text) {
+    const auto write_with_gil = [write = std::move(write)](std::string_view text) {
         const py::gil_scoped_acquire acquire;
         write(py::memoryview::from_memory(text));
         if (PyErr_CheckSignals() < 0) throw py::error_already_set();
-    });
+    };
+    return std::make_unique<Output>(settings, write_with_gil, scratch_folder);
+}
+
+void raise_as_os_error(std::exception_ptr thrown) {
+    try {
+        if (thrown) std::rethrow_exception(thrown);
+    } catch (const std::system_error& error) {
+        errno = error.code().value();
+        PyErr_SetFromErrno(PyExc_OSError);
+    }
 }
 
 py::dict counts_of(const Output& output) {
@@ -301,9 +314,10 @@ void add_collectives(Output& output, const py::dict& columns,
 
 void bind_export(py::module_& module) {
     using namespace py::literals;
+    py::register_local_exception_translator(raise_as_os_error);
     py::class_<Output>(module, "Output")
         .def(py::init(&make_output), "write"_a, "origin_ns"_a, "min_call_ns"_a, "fold_ns"_a,
-             "max_stack_depth"_a)
+             "max_stack_depth"_a, "scratch_folder"_a = py::none())
         .def("limit",
              [](Output& self, int64_t first_ns, std::optional<int64_t> until_ns) {
                  self.settings.first_ns = std::max(first_ns, self.settings.origin_ns);
@@ -322,7 +336,7 @@ void bind_export(py::module_& module) {
         .def("add_collectives", add_collectives)
         .def("counts", counts_of)
         .def("used_tracks", used_tracks)
-        .def("finish", &Output::finish);
+        .def("finish", &Output::finish, WithoutGil());
 
     py::class_<ProcessExport>(module, "ProcessExport")
         .def(py::init<Output&, int64_t>(), py::keep_alive<1, 2>())

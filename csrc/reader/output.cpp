@@ -1,5 +1,7 @@
 #include "reader/output.h"
 
+#include <stdexcept>
+
 #include "reader/json_text.h"
 
 namespace distprof {
@@ -9,6 +11,16 @@ namespace {
 constexpr uint32_t kFirstExtraTid = 9'000'000;
 
 }  // namespace
+
+Output::Output(Settings settings_, ChromeJson::Write write,
+               const std::optional<std::string>& scratch_folder)
+    : settings(settings_) {
+    if (scratch_folder) {
+        perfetto_ = std::make_unique<PerfettoTrace>(std::move(write), *scratch_folder);
+    } else {
+        json_.emplace(std::move(write));
+    }
+}
 
 uint32_t Output::track(uint32_t pid, uint32_t tid, Track::Kind kind, uint32_t number) {
     const auto [entry, is_new] =
@@ -38,21 +50,50 @@ void Output::point(char phase, std::string_view label, uint32_t track, int64_t t
                    std::string_view arguments) {
     if (budget.is_surveying() || time_ns < settings.first_ns) return;
     arguments = encode_arguments(arguments, {});
-    if (phase != 'C') {
-        json_.instant(label, use(track), time_ns - settings.origin_ns, arguments);
-    } else if (!arguments.empty()) {
-        json_.counter(label, use(track), time_ns - settings.origin_ns, arguments);
+    if (phase == 'C' && arguments.empty()) return;
+    const std::string_view encoded_track = use(track);
+    time_ns -= settings.origin_ns;
+    if (phase == 'C') {
+        json_ ? json_->counter(label, encoded_track, time_ns, arguments)
+              : perfetto_->counter(label, tracks[track].pid, time_ns, arguments);
+    } else {
+        json_ ? json_->instant(label, encoded_track, time_ns, arguments)
+              : perfetto_->slice(label, track, time_ns, 0, arguments);
     }
 }
 
 // Perfetto binds each end to the innermost slice at its time, so it sits at its slice's start.
 void Output::flow(std::string_view label, SliceStart from, SliceStart to) {
     if (from.track == kLeftOut || to.track == kLeftOut) return;
-    const auto end_at = [this](SliceStart start) -> ChromeJson::FlowEnd {
-        return {tracks[start.track].encoded,
-                std::max(start.time_ns, settings.first_ns) - settings.origin_ns};
-    };
-    json_.flow(label, end_at(from), end_at(to));
+    for (SliceStart* end : {&from, &to}) {
+        end->time_ns = std::max(end->time_ns, settings.first_ns) - settings.origin_ns;
+    }
+    // Perfetto silently drops an arrow that ends before it starts, as under GPU clock skew.
+    if (to.time_ns < from.time_ns) std::swap(from, to);
+    if (json_) {
+        json_->flow(label, {tracks[from.track].encoded, from.time_ns},
+                    {tracks[to.track].encoded, to.time_ns});
+    } else {
+        perfetto_->flow(label, {from.track, from.time_ns}, {to.track, to.time_ns});
+    }
+}
+
+void Output::finish(const std::vector<Name>& names, std::string_view summary) {
+    std::string strict_summary;
+    if (!copy_json_object(strict_summary, summary)) throw std::invalid_argument("not an object");
+    std::map<std::pair<uint32_t, uint32_t>, uint32_t> indexes;
+    for (uint32_t index = 0; index < tracks.size(); ++index) {
+        indexes[{tracks[index].pid, tracks[index].tid}] = index;
+    }
+    for (const auto& [pid, tid, name] : names) {
+        if (tid) {
+            json_ ? json_->name_thread(pid, *tid, name)
+                  : perfetto_->name_thread(indexes.at({pid, *tid}), pid, *tid, name);
+        } else {
+            json_ ? json_->name_process(pid, name) : perfetto_->name_process(pid, name);
+        }
+    }
+    json_ ? json_->finish(strict_summary) : perfetto_->finish(strict_summary);
 }
 
 std::string_view Output::encode_arguments(std::string_view arguments, SliceFlags flags) {

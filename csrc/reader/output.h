@@ -3,11 +3,14 @@
 
 #include <deque>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 
 #include "reader/budget.h"
 #include "reader/chrome_json.h"
+#include "reader/perfetto_trace.h"
 #include "reader/ranges.h"
 
 namespace distprof {
@@ -52,8 +55,9 @@ struct SliceFlags {
 
 class Output {
 public:
-    Output(Settings settings_, ChromeJson::Write write)
-        : settings(settings_), json_(std::move(write)) {}
+    // With a scratch folder it writes Perfetto's format, which needs one, and otherwise JSON.
+    Output(Settings settings_, ChromeJson::Write write,
+           const std::optional<std::string>& scratch_folder);
 
     Settings settings;
     Counts counts;
@@ -81,7 +85,13 @@ public:
             !arguments.empty()) {
             arguments = encode_arguments(arguments, flags);
         }
-        json_.slice(label, use(track), start_ns - settings.origin_ns, end_ns - start_ns, arguments);
+        const std::string_view encoded_track = use(track);
+        const int64_t time_ns = start_ns - settings.origin_ns;
+        if (json_) {
+            json_->slice(label, encoded_track, time_ns, end_ns - start_ns, arguments);
+        } else {
+            perfetto_->slice(label, track, time_ns, end_ns - start_ns, arguments);
+        }
         return true;
     }
 
@@ -94,9 +104,10 @@ public:
     };
     void flow(std::string_view label, SliceStart from, SliceStart to);
 
-    void finish(const std::vector<std::string>& last_events, std::string_view summary) {
-        json_.finish(last_events, summary);
-    }
+    // A pid, a tid unless it is the process that is named, and the name.
+    using Name = std::tuple<uint32_t, std::optional<uint32_t>, std::string>;
+    // `names` are in the order in which to show them. `summary` is any JSON object.
+    void finish(const std::vector<Name>& names, std::string_view summary);
 
 private:
     std::string_view use(uint32_t track) {
@@ -106,7 +117,8 @@ private:
 
     std::string_view encode_arguments(std::string_view arguments, SliceFlags flags);
 
-    ChromeJson json_;
+    std::optional<ChromeJson> json_;  // Either this or the next.
+    std::unique_ptr<PerfettoTrace> perfetto_;
     std::map<std::tuple<uint32_t, uint32_t, Track::Kind, uint32_t>, uint32_t> track_indexes_;
     std::string encoded_arguments_;
 };

@@ -13,7 +13,9 @@ _STREAM_SUFFIXES = (CALLS_SUFFIX, NOTES_SUFFIX, COLLECTIVES_SUFFIX, POINTER_SUFF
 WATCH_LOCK = "watch.lock"
 REQUEST = "capture-request"
 TORCH_WINDOW_KEY = "distprofWindow"  # The last key in each of torch's files.
-TRACE_ENDINGS = (".json.gz", ".json")
+JSON_ENDINGS = (".json.gz", ".json")
+PERFETTO_ENDING = ".pftrace"
+TRACE_ENDINGS = (*JSON_ENDINGS, PERFETTO_ENDING)
 
 
 def host_name() -> str:
@@ -67,6 +69,10 @@ def _is_stream(text: str) -> bool:
 
 def _is_hex(text: str, length: int) -> bool:
     return len(text) == length and not text.strip("0123456789abcdef")
+
+
+def is_perfetto_trace(name: str) -> bool:
+    return name.lower().endswith(PERFETTO_ENDING)
 
 
 def split_trace_name(name: str) -> tuple[str, str]:

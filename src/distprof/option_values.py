@@ -123,7 +123,7 @@ def trace_path(value: object) -> str:
     """Absolute, so that a change of directory is harmless."""
     path = os.fsdecode(value) if isinstance(value, str | os.PathLike) else ""
     if not layout.split_trace_name(path)[1] or "\0" in path:
-        raise ValueError("a file name that ends in .json or .json.gz")
+        raise ValueError("a file name that ends in .json, .json.gz or .pftrace")
     return os.path.abspath(os.path.expanduser(path))
 
 

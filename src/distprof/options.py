@@ -66,7 +66,7 @@ class Options:
     output_file = Option(
         "trace.json",
         option_values.trace_path,
-        "where the trace goes; it ends in .json or .json.gz",
+        "where the trace goes; it ends in .json, .json.gz or .pftrace",
         metavar="FILE",
     )
     log_torch = Option(False, option_values.switch, "add torch.profiler's CPU and GPU events")

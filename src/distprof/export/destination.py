@@ -5,9 +5,15 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from distprof import layout
 from distprof.errors import OutputError, reason
 
 _GZIP_LEVEL = 1
+_PACKETS_LEVEL = 2
+
+# The protobuf tags of Trace.packet and TracePacket.compressed_packets.
+_PACKET_TAG = b"\x0a"
+_COMPRESSED_PACKETS_TAG = b"\x92\x03"
 
 
 def _draft_of(path: Path) -> Path:
@@ -35,6 +41,28 @@ def check_writable(path: Path) -> None:
         raise _cannot_write(path, "it is not a regular file")
 
 
+def scratch_folder(path: Path) -> bytes | None:
+    """Where Perfetto's format sorts its events. The temporary folder may be in memory."""
+    if not layout.is_perfetto_trace(path.name):
+        return None
+    return os.fsencode(os.path.dirname(os.path.realpath(path)))
+
+
+def _field(tag: bytes, content: bytes) -> bytes:
+    head, size = bytearray(tag), len(content)
+    while size >= 0x80:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size]) + content
+
+
+def _as_one_packet(packets: memoryview) -> bytes:
+    from isal import isal_zlib
+
+    compressed = isal_zlib.compress(packets, _PACKETS_LEVEL)
+    return _field(_PACKET_TAG, _field(_COMPRESSED_PACKETS_TAG, compressed))
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[Callable[[memoryview], object]]:
     check_writable(path)
@@ -47,6 +75,8 @@ def writing(path: Path) -> Iterator[Callable[[memoryview], object]]:
 
                 with igzip.IGzipFile("", "wb", _GZIP_LEVEL, file) as compressed:  # type: ignore[no-untyped-call]
                     yield compressed.write
+            elif layout.is_perfetto_trace(path.name):
+                yield lambda packets: file.write(_as_one_packet(packets))
             else:
                 yield file.write
         draft.replace(target)

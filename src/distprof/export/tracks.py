@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from distprof.timeline import _reader
+from distprof.timeline.functions import encode_text
 from distprof.timeline.process import Role
 from distprof.timeline.torch_file import metadata_names
 
@@ -89,21 +90,17 @@ class Tracks:
             self._made_up_tids[pid, tid] = next(self._made_up_ids)
         return self._made_up_tids[pid, tid]
 
-    def metadata_events(self, output: _reader.Output) -> list[dict[str, object]]:
-        events: list[dict[str, object]] = []
-
-        def add(topic: str, pid: int, tid: int, **arguments: object) -> None:
-            events.append({"ph": "M", "name": topic, "pid": pid, "tid": tid, "args": arguments})
-
-        for index, process in enumerate(self.processes.values()):
-            add("process_name", process.pid, process.pid, name=process.name)
-            add("process_sort_index", process.pid, process.pid, sort_index=index)
+    def names(self, output: _reader.Output) -> list[tuple[int, int | None, bytes]]:
+        """Of the processes and then the threads, in the order in which to show them."""
+        names: list[tuple[int, int | None, bytes]] = [
+            (process.pid, None, encode_text(process.name)) for process in self.processes.values()
+        ]
         # Steps and collectives come first, then the main thread. A thread's other tracks follow it.
         tracks = sorted(
             output.used_tracks(),
             key=lambda t: (t[3] != "steps", t[3] != "collectives", t[2] != t[0], t[2], t[1]),
         )
-        for index, (pid, tid, owner_tid, kind, number) in enumerate(tracks):
+        for pid, tid, owner_tid, kind, number in tracks:
             name = self.processes[pid].thread_name(owner_tid)
             if kind == "side_lane":
                 name = name.removesuffix(" ranges")
@@ -114,6 +111,5 @@ class Tracks:
                 name += " sampled"
             elif kind != "thread":
                 name = kind if number == 1 else f"{kind} ({number})"
-            add("thread_name", pid, tid, name=name)
-            add("thread_sort_index", pid, tid, sort_index=index)
-        return events
+            names.append((pid, tid, encode_text(name)))
+        return names

@@ -1,4 +1,4 @@
-"""Writes a timeline as Chrome trace JSON, within max_events."""
+"""Writes a timeline as a trace, within max_events."""
 
 import itertools
 import json
@@ -53,6 +53,7 @@ def write_trace(
             min_call_ns=round(options.min_duration * 1000),
             fold_ns=0 if options.all_slices else _FOLD_NS,
             max_stack_depth=options.max_stack_depth,
+            scratch_folder=destination.scratch_folder(path),
         )
         feeder = Feeder(timeline, cut, options, output, progress)
         if needs_survey:
@@ -64,9 +65,8 @@ def write_trace(
         counts = output.counts()
         slices, unfinished_slices = counts.pop("slices"), counts.pop("unfinished_slices")
         named_losses = dict(sorted((losses + Counter(counts)).items()))
-        events = feeder.tracks.metadata_events(output) or [_nothing_event()]
         summary = _summary(timeline, origin_ns, feeder, named_losses)
-        output.finish([_to_json(event) for event in events], _to_json(summary))
+        output.finish(feeder.tracks.names(output), _to_json(summary))
 
     if cut.shares and not feeder.treatments.has_included_any:
         patterns = ", ".join(options.include_files)
@@ -87,11 +87,6 @@ def write_trace(
         shortest_kept_ns=shortest_kept_ns,
         warnings=[*_warnings(timeline), *cut.warnings, *sorted(feeder.warnings)],
     )
-
-
-def _nothing_event() -> dict[str, object]:
-    """Perfetto cannot load an empty list."""
-    return {"ph": "M", "name": "process_name", "pid": 1, "tid": 1, "args": {"name": "no events"}}
 
 
 def _warnings(timeline: Timeline) -> Iterator[str]:

@@ -135,7 +135,10 @@ class Output:
         min_call_ns: int,
         fold_ns: int,
         max_stack_depth: int | None,
-    ) -> None: ...
+        scratch_folder: bytes | None = None,
+    ) -> None:
+        """With a scratch folder it writes Perfetto's packets, and otherwise JSON."""
+
     def limit(self, first_ns: int, until_ns: int | None, /) -> None:
         """Of what is added from now on, only this stretch is written."""
 
@@ -156,7 +159,8 @@ class Output:
     ) -> list[tuple[int, int, int, _TrackKind, int]]:
         """The pid, tid, owning thread's tid, kind, and number among that kind."""
 
-    def finish(self, last_events: Sequence[bytes], summary: bytes, /) -> None: ...
+    def finish(self, names: Sequence[tuple[int, int | None, bytes]], summary: bytes, /) -> None:
+        """`names` holds a pid, a tid or None for the process, and a name, in display order."""
 
 class ProcessExport:
     def __init__(self, output: Output, end_ns: int, /) -> None: ...

@@ -27,11 +27,18 @@ def unreadable(path: Path, error: OSError) -> InputError:
 def _expand(path: Path, output: Path | None) -> list[Path]:
     if not path.is_dir():
         path.stat()
+        if layout.is_perfetto_trace(path.name):
+            raise InputError(
+                f"{path} is in Perfetto's format, which is only for viewing, one file at a time. "
+                "Give the recording (a .distprof folder), or a JSON trace."
+            )
         return [path]
     found = _recordings_in(path, _DEEPEST_SEARCH) or [
         entry
         for entry in _entries_of(path)
-        if layout.split_trace_name(entry.name)[1] and entry.is_file() and entry.resolve() != output
+        if entry.name.lower().endswith(layout.JSON_ENDINGS)
+        and entry.is_file()
+        and entry.resolve() != output
     ]
     if not found:
         raise InputError(
