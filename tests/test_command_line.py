@@ -111,6 +111,7 @@ def test_final_message_says_where_how_large_and_how_to_open(workspace):
     assert "wrote runs/a/out.json.gz (" in result.stderr
     assert " kB, " in result.stderr
     assert "inside imports" in result.stderr
+    assert "distprof view runs/a/out.json.gz" in result.stderr.splitlines()[-1]
     assert "https://ui.perfetto.dev" in result.stderr
     assert sorted(os.listdir(workspace / "runs/a")) == ["out.distprof", "out.json.gz"]
     workspace.trace("runs/a/out.json.gz").check_in_perfetto()
@@ -140,7 +141,7 @@ def test_long_export_shows_progress_only_on_a_terminal(workspace):
         (["-o", "program.py/trace.json"], 1, "Cannot write"),
         (["-o", "/proc/trace.json"], 1, "Choose another output file"),
         (["-o", "folder.json"], 1, "Is a directory"),
-        (["-o", "trace.html"], 2, "ends in .json or .json.gz"),
+        (["-o", "trace.html"], 2, "ends in .json, .json.gz or .pftrace"),
         (["--buffer-size", "lots"], 2, "--buffer-size is 'lots'"),
         (["--log-troch"], 2, "unrecognized arguments"),
         (["missing.py"], 2, "can't open file 'missing.py'"),

@@ -7,7 +7,7 @@ import sys
 from distprof import messages
 from distprof.errors import DistprofError, OptionError
 
-_COMMANDS = ("run", "export", "status", "capture", "report", "diff")
+_COMMANDS = ("run", "export", "status", "capture", "report", "diff", "view")
 
 
 def main() -> int:

@@ -15,6 +15,7 @@ distprof [options] script.py [args]
        distprof [options] -c code [args]
        distprof run [options] -- COMMAND ...
        distprof export INPUT... [-o FILE]
+       distprof view [INPUT...]
        distprof status RECORDING [--json]
        distprof capture RECORDING (--steps N | --seconds TIME) [-o FILE]
        distprof report [INPUT...] [--json] [--html FILE]

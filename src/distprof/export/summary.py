@@ -47,6 +47,13 @@ def print_summary(result: Result, quiet: bool) -> None:
         elif result.process_count > 1:
             contents += f" from {result.process_count} processes"
         messages.say(f"wrote {shown_path(result.path)} ({_size(result.size_bytes)}, {contents})")
+    print_caveats(result, quiet)
+    if not quiet:
+        command = shlex.join(["distprof", "view", shown_path(result.path)])
+        messages.say(f"to open it: {command} (or load it at https://ui.perfetto.dev)")
+
+
+def print_caveats(result: Result, quiet: bool) -> None:
     for warning in result.warnings:
         messages.warn(warning)
     for name, template in _LOST.items():
@@ -60,7 +67,6 @@ def print_summary(result: Result, quiet: bool) -> None:
             messages.say(f"aligned the clocks of {len(errors)} hosts to within {bound}")
         for line in _left_out(result):
             messages.say(line)
-        messages.say("open it at https://ui.perfetto.dev (the file stays in your browser)")
 
 
 def _left_out(result: Result) -> list[str]:
