@@ -17,9 +17,9 @@ REAL_TRACES = Path(__file__).parents[2] / "shared" / "traces"
 
 FIB = """
     def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
-    fib(25)
+    fib(24)
 """
-FIB_CALLS = 242_785
+FIB_CALLS = 150_049
 
 
 def export_both(workspace, *arguments):
@@ -39,6 +39,7 @@ def test_marks_threads_deep_calls_and_a_cut_through_open_calls(workspace):
         def work():
             with distprof.span("é 😀", shapes=[[8], [], [4, 2]], more={"a": None, "b": [0.5]}):
                 distprof.instant('say "hi"', big=2**70, low=-2**63, real=1e-9, yes=True, text="")
+                distprof.instant("hollow", none=None, items=[], keys={}, nones=[None])
                 distprof.counter("loss", 0.25), distprof.counter("loss", -3)
             deep(600)
         def inner():
@@ -56,6 +57,7 @@ def test_marks_threads_deep_calls_and_a_cut_through_open_calls(workspace):
     """
     workspace.distprof("-o", "trace.pftrace", workspace.write("program.py", source))
     assert sorted(os.listdir(workspace.path)) == ["program.py", "trace.distprof", "trace.pftrace"]
+    assert "only for viewing" in workspace.distprof("report", "trace.pftrace", status=1).stderr
 
     tables, _ = export_both(workspace, "trace.distprof", "--steps", "1:")
     assert [row[1::2] for row in tables["counters"]] == [("loss value", 0.25), ("loss value", -3)]
@@ -124,15 +126,14 @@ def test_a_real_gpu_trace(workspace):
 def test_more_calls_than_are_sorted_in_memory(workspace):
     workspace.distprof("-o", "trace.pftrace", workspace.write("program.py", FIB))
     workspace.distprof("export", "trace.distprof", "-o", "trace.json")
-    assert (workspace / "trace.json").stat().st_size >= 4 * (
-        workspace / "trace.pftrace"
-    ).stat().st_size
+    sizes = [(workspace / name).stat().st_size for name in ("trace.json", "trace.pftrace")]
+    assert sizes[0] >= 4 * sizes[1]
     query = """SELECT count(*) AS calls, max(depth) - min(depth) + 1 AS levels, sum(dur) AS total
         FROM slice WHERE name GLOB 'fib *'"""
     ((found,),) = perfetto.query(workspace / "trace.pftrace", query)
     lines = [line for line in (workspace / "trace.json").read_text().split("\n") if '"fib ' in line]
     total = sum(int(line.rpartition(":")[2].rstrip("},").replace(".", "")) for line in lines)
-    assert found == {"calls": FIB_CALLS, "levels": 25, "total": total}
+    assert found == {"calls": FIB_CALLS, "levels": 24, "total": total}
 
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))

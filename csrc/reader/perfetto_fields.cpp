@@ -63,6 +63,7 @@ void PerfettoFields::add_label(Message& event, std::string_view label) {
 void PerfettoFields::add_arguments(Message& event, std::string_view arguments) {
     constexpr Slot kName{interned_data::kAnnotationNames, annotation::kNameId, annotation::kName};
     for_each_member(arguments, [&](std::string_view key, std::string_view value) {
+        if (value == "null") return;  // It crashes the importer, which shows none from JSON either.
         annotation_.bytes.clear();
         add_text(annotation_, kName, key);
         add_value(annotation_, value);
