@@ -92,7 +92,7 @@ def assert_one_line_traced(workspace):
     wrote, filtered, how_to_open = messages_of(workspace, "success")
     assert wrote.startswith("wrote trace.json") and wrote.endswith("from 2 ranks)")
     assert filtered.startswith("the filters left out")
-    assert how_to_open.startswith("open it at")
+    assert how_to_open.startswith("to open it")
 
 
 def test_one_line_brings_every_rank_to_the_driver_without_a_shared_disk(scenarios):

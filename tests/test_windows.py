@@ -175,7 +175,7 @@ def test_ranks_record_the_same_steps_with_torch_and_workers(workspace, forker):
                 optimizer.step()
         """,
     )
-    wait_until(lambda: "open it at" in workspace.output() or "Error" in workspace.output())
+    wait_until(lambda: "to open it" in workspace.output() or "Error" in workspace.output())
     trace = workspace.trace()
     for rank in range(2):
         names = [each.name for each in trace.of_rank(rank)]
