@@ -1,4 +1,4 @@
-"""distprof report INPUT... [--json]"""
+"""distprof report INPUT... [--json] [--html FILE]"""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from distprof.analysis.report import Report, report_of
 from distprof.analysis.step_times import PARTS
 from distprof.cli import tables
 from distprof.cli.flags import Parser
+from distprof.page.document import check_page_path, write_page
 from distprof.timeline import cuts
 from distprof.timeline.model import Timeline
 
-_USAGE = "distprof report [INPUT...] [--json]"
+_USAGE = "distprof report [INPUT...] [--json] [--html FILE]"
 _DESCRIPTION = "Say what cost the job time: which rank, in which function, and how much."
 _ROWS, _LONGEST_NAME = 10, 160
 
@@ -34,18 +35,25 @@ def main(arguments: list[str]) -> int:
         "(default: trace.distprof)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every row")
+    parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page with charts")
     parsed = parser.parse(arguments)[1]
-    report = read_report(parsed.inputs or [Path("trace.distprof")])
+    report = read_report(parsed.inputs or [Path("trace.distprof")], parsed.html)
     messages.show([json.dumps(report)] if parsed.json else [*_findings(report), *_sections(report)])
     return 0
 
 
-def read_report(inputs: Sequence[Path]) -> Report:
+def read_report(inputs: Sequence[Path], page: Path | None = None) -> Report:
+    if page:
+        check_page_path(page, inputs)
     timeline = Timeline.read(inputs)
     cut = cuts.to_windows(timeline)
     for warning in [*timeline.warnings, *cut.warnings]:
         messages.warn(warning)
-    return report_of(Job(timeline, cut))
+    job = Job(timeline, cut, has_call_trees=page is not None)
+    report = report_of(job)
+    if page:
+        write_page(page, job, report, inputs, [*timeline.warnings, *cut.warnings])
+    return report
 
 
 def _time(seconds: float) -> str:

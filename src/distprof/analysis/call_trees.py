@@ -1,0 +1,139 @@
+"""A rank's calls in steady steps, with its workers', as one tree that is small enough to draw."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from distprof.analysis.job import Job
+from distprof.analysis.traits import State, traits_of
+from distprof.timeline.collectives import Integers
+from distprof.timeline.functions import Function
+from distprof.timeline.sources import Source
+
+MOST_FRAMES, DEEPEST = 3000, 150
+_MOST_PATHS_READ = 50_000  # Of each process. The time of the rest stays with their callers.
+_MOST_PROCESSES = 33  # Of each rank.
+_LEAST_SHARE = 1e-4
+
+
+class Frame(NamedTuple):
+    parent: int  # It comes earlier. The root's is -1.
+    name: str
+    kind: str
+    total_ns: int
+    busy_ns: int  # Without waits for another thread or process.
+
+
+class CallTree:
+    """Paths of calls with the same names are one, and so are a function and its calls of itself."""
+
+    def __init__(self, name: str) -> None:
+        self._keys = [(-1, name, "group")]
+        self._nodes: dict[tuple[int, str, str], int] = {}
+        self._depths, self._self_ns, self._busy_ns = [0], [0], [0]
+
+    def add(self, group: str, tree: Integers, functions: list[Function]) -> None:
+        """`tree` and `functions` are those of a Profile."""
+        # No call outlasts its caller, so the longest paths include their own ancestors.
+        longest = np.argsort(-tree[1:, 2], kind="stable")[:_MOST_PATHS_READ] + 1
+        rows = np.sort(longest[tree[longest, 2] > 0])
+        self_ns = tree[:, 2].copy()
+        np.subtract.at(self_ns, tree[rows, 0], tree[rows, 2])
+
+        places = {0: (self._child(0, group, "group"), State.RUNNING)}
+        for row, (parent, index, _) in zip(rows.tolist(), tree[rows].tolist(), strict=True):
+            if parent not in places:
+                continue
+            function, (caller, outer_state) = functions[index], places[parent]
+            state = _state_in(function, outer_state)
+            node = self._callee(caller, function.label, _kind_of(function, state))
+            places[row] = node, state
+            time_ns = max(int(self_ns[row]), 0)
+            self._self_ns[node] += time_ns
+            self._busy_ns[node] += 0 if state == State.WAITING else time_ns
+
+    def frames(self) -> list[Frame]:
+        """The widest, with or without the waits. The first is the root."""
+        totals, busy = list(self._self_ns), list(self._busy_ns)
+        for node in range(len(totals) - 1, 0, -1):
+            totals[self._keys[node][0]] += totals[node]
+            busy[self._keys[node][0]] += busy[node]
+        if not totals[0]:
+            return []
+        shares = np.maximum(np.array(totals) / totals[0], np.array(busy) / max(busy[0], 1))
+        widest = np.argsort(-shares, kind="stable")[:MOST_FRAMES]
+        kept = np.sort(widest[shares[widest] >= _LEAST_SHARE]).tolist()
+        positions = {-1: -1} | {node: position for position, node in enumerate(kept)}
+        return [
+            Frame(positions[self._keys[node][0]], *self._keys[node][1:], totals[node], busy[node])
+            for node in kept
+        ]
+
+    def _callee(self, caller: int, name: str, kind: str) -> int:
+        if self._keys[caller][1:] == (name, kind):
+            return caller
+        # Deeper calls lie side by side, so that the one that takes the time can still be seen.
+        if self._depths[caller] == DEEPEST - 2:
+            caller = self._child(caller, "deeper calls, by self time", "group")
+        elif self._depths[caller] == DEEPEST:
+            caller = self._keys[caller][0]
+        return self._child(caller, name, kind)
+
+    def _child(self, parent: int, name: str, kind: str) -> int:
+        key = parent, name, kind
+        if key not in self._nodes:
+            self._nodes[key] = len(self._keys)
+            self._keys.append(key)
+            self._depths.append(self._depths[parent] + 1)
+            self._self_ns.append(0)
+            self._busy_ns.append(0)
+        return self._nodes[key]
+
+
+def _state_in(function: Function, outer: State) -> State:
+    """So a lock that a collective or a DataLoader waits on is theirs, and not a plain wait."""
+    state = State(traits_of(function)[2])
+    return state if function.is_own or state == State.GC or not outer else outer
+
+
+def _kind_of(function: Function, state: State) -> str:
+    if function.category == "gc":
+        return "gc"
+    if state.is_idle:
+        return "wait"
+    if function.is_own or function.category == "user_annotation":
+        return "program"
+    return "torch" if function.is_torchs or function.category not in ("python", "c") else "library"
+
+
+def chosen_leaders(job: Job, first_ranks: Iterable[int], count: int) -> list[Source]:
+    order = {rank: place for place, rank in enumerate(dict.fromkeys(first_ranks))}
+    ranked = sorted(job.leaders, key=lambda s: (order.get(s.role.rank, len(order)), s.role.rank))
+    return ranked[:count]
+
+
+def frames_of(job: Job, leader: Source, name: str) -> list[Frame]:
+    """The job must have call trees."""
+    tree, family = CallTree(name), [leader]
+    for source in family:
+        # A damaged recording may make a process its own ancestor.
+        children = (c for c in source.children if c not in family and c not in job.leaders)
+        family += [child for child in children if _is_there_in_steady_steps(job, child)]
+        if len(family) >= _MOST_PROCESSES:
+            break
+    for source in family[:_MOST_PROCESSES]:
+        group = "DataLoader workers" if source.is_loader_worker else "other child processes"
+        profile = job.profile(source)
+        tree.add("main process" if source is leader else group, profile.tree, profile.functions)
+    if len(family) > _MOST_PROCESSES:
+        name = f"{name}, with {_MOST_PROCESSES - 1} of its child processes"
+    frames = tree.frames()
+    return [frames[0]._replace(name=name), *frames[1:]] if frames else []
+
+
+def _is_there_in_steady_steps(job: Job, source: Source) -> bool:
+    start_ns, stop_ns = job.steady(source)
+    return source.start_ns < stop_ns and source.stop_ns > start_ns

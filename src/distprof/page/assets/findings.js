@@ -1,0 +1,50 @@
+// The ranked findings, each with a way to its evidence.
+
+function findingsSection(content, heatMap, flame) {
+  const toggles = [];
+
+  function stepsToggle(finding) {
+    const toggle = button("Show steps", () => {
+      const isOn = toggle.getAttribute("aria-pressed") === "false";
+      for (const each of toggles) each.setAttribute("aria-pressed", isOn && each === toggle);
+      heatMap.highlight(isOn ? finding : null);
+    });
+    toggles.push(toggle);
+    return withAttributes(toggle, { "aria-pressed": false });
+  }
+
+  function message({ message: text, function: name }) {
+    const at = name ? text.indexOf(name) : -1;
+    if (at < 0) return element("p", text);
+    return element("p", text.slice(0, at), element("code", name), text.slice(at + name.length));
+  }
+
+  function item(finding) {
+    const share = finding.lostShare === null ? null : Math.min(finding.lostShare, 1);
+    const fill = element("i");
+    fill.style.width = percent(share ?? 0);
+    const cost = element(
+      "div.cost",
+      element("b", formatSeconds(finding.lostSeconds)),
+      element("span.note", share === null ? "" : formatShare(share)),
+      element("div.meter", fill),
+    );
+    const actions = element(
+      "div.controls",
+      finding.columns.length ? stepsToggle(finding) : null,
+      flame.has(finding) ? button("Show calls", () => flame.show(finding)) : null,
+    );
+    return element("li", cost, message(finding), actions);
+  }
+
+  if (!content.findings.length) {
+    return section("Findings", [], element("p", "No straggler, stall or recompile stands out."));
+  }
+  const rest = content.findingsInAll - content.findings.length;
+  return section(
+    "Findings",
+    [],
+    element("ol.findings", content.findings.map(item)),
+    rest ? element("p.note", `distprof report prints ${counted(rest, "smaller one")} too.`) : null,
+  );
+}

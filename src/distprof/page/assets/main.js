@@ -1,0 +1,41 @@
+// Puts the page together.
+
+function summaryOf({ ranks, seconds, steadySteps, steadySeconds }) {
+  const facts = [counted(ranks, "rank"), `${formatSeconds(seconds)} recorded`];
+  if (steadySteps) {
+    const mean = formatSeconds(steadySeconds / steadySteps);
+    facts.push(`${counted(steadySteps, "steady step")} of ${mean} on average`);
+  }
+  return facts.join(" · ");
+}
+
+function drawPage(content) {
+  const heatMap = content.grid && heatMapSection(content.grid);
+  const flame = flameSection(content);
+  const noSteps = "No steps were recorded. An optimizer's step ends one, and so does distprof.step().";
+  const sections = [
+    findingsSection(content, heatMap, flame),
+    ...(heatMap
+      ? [heatMap.root, breakdownSection(content.grid)]
+      : [section("Steps", [], element("p", noSteps))]),
+    flame.root,
+    ...content.tables.map(tableSection),
+  ];
+  const links = sections.map((each) =>
+    withAttributes(element("a", each.querySelector("h2").textContent), { href: `#${each.id}` }),
+  );
+  document.title = `${content.title} – distprof report`;
+  document.body.append(
+    element(
+      "header",
+      element("h1", "distprof report ", element("span", content.title)),
+      element("p.summary", summaryOf(content)),
+      element("nav", links),
+      content.warnings.map((warning) => element("p.warning", `Warning: ${warning}`)),
+    ),
+    element("main", sections),
+    tooltip,
+  );
+}
+
+drawPage(JSON.parse(document.getElementById("content").textContent));

@@ -1,0 +1,83 @@
+"""What the page shows, as data for its scripts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from distprof.analysis import call_trees, step_times
+from distprof.analysis.job import Job
+from distprof.analysis.report import Report
+from distprof.page.step_grid import StepGrid
+from distprof.page.tables import tables_of
+from distprof.timeline.sources import Source
+
+type Content = dict[str, Any]
+
+MOST_FLAME_GRAPHS = 8
+_MOST_FINDINGS, _MOST_WARNINGS = 50, 20
+
+
+def content_of(job: Job, report: Report, title: str, warnings: Sequence[str]) -> Content:
+    findings = report["findings"][:_MOST_FINDINGS]
+    stepping = sorted((s for s in job.leaders if len(s.steps)), key=lambda s: s.role.rank)
+    names = list(dict.fromkeys(_name_of(source) for source in stepping))
+    places = {name: place for place, name in enumerate(names)}
+    grid = StepGrid(names, list(job.step_ns), job.first_steady_step) if stepping else None
+    if grid:
+        for source in stepping:
+            split = step_times.split_steps(job, source)
+            grid.add(places[_name_of(source)], source.steps[:, 0], split)
+
+    def entry_of(finding: dict[str, Any]) -> Content:
+        ranks = set(finding["ranks"])
+        blamed = sorted({places[_name_of(s)] for s in stepping if max(s.role.rank, 0) in ranks})
+        return {
+            "message": finding["message"],
+            "kind": finding["kind"],
+            "function": finding["function"],
+            "rank": finding["rank"],
+            "lostSeconds": finding["lost_seconds"],
+            "lostShare": finding["lost_share"],
+            "rows": sorted(set(map(grid.row_of, blamed))) if grid else [],
+            "columns": grid.columns_of(finding["steps"] or job.steady_numbers) if grid else [],
+        }
+
+    return {
+        "title": title,
+        "warnings": warnings[:_MOST_WARNINGS],
+        "ranks": report["ranks"],
+        "seconds": report["seconds"],
+        "steadySteps": report["steady_steps"],
+        "steadySeconds": report["steady_seconds"],
+        "findings": [entry_of(finding) for finding in findings],
+        "findingsInAll": len(report["findings"]),
+        "grid": grid.as_json() if grid else None,
+        "flames": _flames(job, findings),
+        "tables": tables_of(report),
+    }
+
+
+def _name_of(leader: Source) -> str:
+    return f"rank {leader.role.rank}" if leader.role.kind == "rank" else leader.name
+
+
+def _flames(job: Job, findings: list[dict[str, Any]]) -> Content:
+    """Ranks have the same functions, so each name is given once."""
+    blamed = [*(each["rank"] for each in findings), *(r for f in findings for r in f["ranks"])]
+    names: dict[tuple[str, str], int] = {}
+    graphs = []
+    for leader in call_trees.chosen_leaders(job, blamed, MOST_FLAME_GRAPHS):
+        frames = [
+            [
+                frame.parent,
+                names.setdefault((frame.name, frame.kind), len(names)),
+                round(frame.total_ns / 1e3),
+                round(frame.busy_ns / 1e3),
+            ]
+            for frame in call_trees.frames_of(job, leader, _name_of(leader))
+        ]
+        if frames:
+            rank = max(leader.role.rank, 0)
+            graphs.append({"name": _name_of(leader), "rank": rank, "frames": frames})
+    return {"names": list(names), "graphs": graphs}
