@@ -6,14 +6,17 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 # As in scripts/get-browser.
-_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+_UNPACKED = Path(__file__).parents[2] / ".envs/browser/bin/chromium-headless-shell"
+_NAMES = (_UNPACKED, "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 _FLAGS = (
     *("--headless", "--remote-debugging-pipe", "--no-first-run", "--disable-gpu"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     *("--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"),
     "--disable-dev-shm-usage",
+    "--no-sandbox",  # The sandbox does not start as root, nor in most containers.
 )
 # Chromium reads descriptor 3 and writes 4, which subprocess cannot arrange.
 _LAUNCH = """
@@ -41,7 +44,6 @@ class Browser:
         (their_input, self._commands), (self._answers, their_output) = os.pipe(), os.pipe()
         theirs = _above_four(their_input), _above_four(their_output)
         flags = [*_FLAGS, f"--user-data-dir={workspace / 'profile'}"]
-        flags += ["--no-sandbox"] * (os.geteuid() == 0)  # It does not start as root otherwise.
         self._log = workspace / "browser.log"
         with self._log.open("w") as log:
             command = sys.executable, "-c", _LAUNCH, *theirs, find_browser(), *flags, "about:blank"
