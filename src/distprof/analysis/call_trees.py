@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 import numpy as np
 
 from distprof.analysis.job import Job
+from distprof.analysis.profiles import Profile
 from distprof.analysis.traits import State, traits_of
-from distprof.timeline.collectives import Integers
 from distprof.timeline.functions import Function
 from distprof.timeline.sources import Source
 
@@ -24,7 +24,7 @@ class Frame(NamedTuple):
     name: str
     kind: str
     total_ns: int
-    busy_ns: int  # Without waits for another thread or process.
+    busy_ns: int  # Without the waits that do not hold up training.
 
 
 class CallTree:
@@ -35,25 +35,27 @@ class CallTree:
         self._nodes: dict[tuple[int, str, str], int] = {}
         self._depths, self._self_ns, self._busy_ns = [0], [0], [0]
 
-    def add(self, group: str, tree: Integers, functions: list[Function]) -> None:
-        """`tree` and `functions` are those of a Profile."""
+    def add(self, group: str, profile: Profile, held_up: Set[Function | None]) -> None:
+        """`held_up` has the functions in which the training thread waits."""
+        tree, functions = profile.tree, profile.functions
         # No call outlasts its caller, so the longest paths include their own ancestors.
         longest = np.argsort(-tree[1:, 2], kind="stable")[:_MOST_PATHS_READ] + 1
         rows = np.sort(longest[tree[longest, 2] > 0])
         self_ns = tree[:, 2].copy()
         np.subtract.at(self_ns, tree[rows, 0], tree[rows, 2])
 
-        places = {0: (self._child(0, group, "group"), State.RUNNING)}
+        places = {0: (self._child(0, group, "group"), State.RUNNING, False)}
         for row, (parent, index, _) in zip(rows.tolist(), tree[rows].tolist(), strict=True):
             if parent not in places:
                 continue
-            function, (caller, outer_state) = functions[index], places[parent]
+            function, (caller, outer_state, is_held_up) = functions[index], places[parent]
+            is_held_up = function in held_up or (is_held_up and not function.is_own)
             state = _state_in(function, outer_state)
             node = self._callee(caller, function.label, _kind_of(function, state))
-            places[row] = node, state
+            places[row] = node, state, is_held_up
             time_ns = max(int(self_ns[row]), 0)
             self._self_ns[node] += time_ns
-            self._busy_ns[node] += 0 if state == State.WAITING else time_ns
+            self._busy_ns[node] += 0 if state == State.WAITING and not is_held_up else time_ns
 
     def frames(self) -> list[Frame]:
         """The widest, with or without the waits. The first is the root."""
@@ -67,9 +69,10 @@ class CallTree:
         widest = np.argsort(-shares, kind="stable")[:MOST_FRAMES]
         kept = np.sort(widest[shares[widest] >= _LEAST_SHARE]).tolist()
         positions = {-1: -1} | {node: position for position, node in enumerate(kept)}
+        keys = (self._keys[node] for node in kept)
         return [
-            Frame(positions[self._keys[node][0]], *self._keys[node][1:], totals[node], busy[node])
-            for node in kept
+            Frame(positions[parent], name, kind, totals[node], busy[node])
+            for node, (parent, name, kind) in zip(kept, keys, strict=True)
         ]
 
     def _callee(self, caller: int, name: str, kind: str) -> int:
@@ -126,12 +129,20 @@ def frames_of(job: Job, leader: Source, name: str) -> list[Frame]:
             break
     for source in family[:_MOST_PROCESSES]:
         group = "DataLoader workers" if source.is_loader_worker else "other child processes"
-        profile = job.profile(source)
-        tree.add("main process" if source is leader else group, profile.tree, profile.functions)
+        if source is leader:
+            tree.add("main process", job.profile(source), _held_up(job, source))
+        else:
+            tree.add(group, job.profile(source), set())
     if len(family) > _MOST_PROCESSES:
         name = f"{name}, with {_MOST_PROCESSES - 1} of its child processes"
     frames = tree.frames()
     return [frames[0]._replace(name=name), *frames[1:]] if frames else []
+
+
+def _held_up(job: Job, leader: Source) -> set[Function | None]:
+    start_ns, stop_ns = job.steady(leader)
+    doings = job.profile(leader).main.doings(np.array([start_ns]), np.array([stop_ns]))
+    return {doing.function for doing in doings if doing.state == State.WAITING}
 
 
 def _is_there_in_steady_steps(job: Job, source: Source) -> bool:

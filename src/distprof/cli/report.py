@@ -37,23 +37,31 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON, with every row")
     parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page with charts")
     parsed = parser.parse(arguments)[1]
-    report = read_report(parsed.inputs or [Path("trace.distprof")], parsed.html)
+    inputs, page = parsed.inputs or [Path("trace.distprof")], parsed.html
+    if page:
+        check_page_path(page, inputs)
+    job, warnings = _read_job(inputs, has_call_trees=bool(page))
+    report = report_of(job)
+    # First, so that a page which cannot be written does not cost the answer.
     messages.show([json.dumps(report)] if parsed.json else [*_findings(report), *_sections(report)])
+    if page:
+        write_page(page, job, report, inputs, warnings)
+        messages.say(f"wrote {page}")
     return 0
 
 
-def read_report(inputs: Sequence[Path], page: Path | None = None) -> Report:
-    if page:
-        check_page_path(page, inputs)
+def read_report(inputs: Sequence[Path]) -> Report:
+    return report_of(_read_job(inputs, has_call_trees=False)[0])
+
+
+def _read_job(inputs: Sequence[Path], has_call_trees: bool) -> tuple[Job, list[str]]:
+    """It prints the warnings too."""
     timeline = Timeline.read(inputs)
     cut = cuts.to_windows(timeline)
-    for warning in [*timeline.warnings, *cut.warnings]:
+    warnings = [*timeline.warnings, *cut.warnings]
+    for warning in warnings:
         messages.warn(warning)
-    job = Job(timeline, cut, has_call_trees=page is not None)
-    report = report_of(job)
-    if page:
-        write_page(page, job, report, inputs, [*timeline.warnings, *cut.warnings])
-    return report
+    return Job(timeline, cut, has_call_trees), warnings
 
 
 def _time(seconds: float) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from distprof.analysis import call_trees, step_times
+from distprof.analysis.findings import duration
 from distprof.analysis.job import Job
 from distprof.analysis.report import Report
 from distprof.page.step_grid import StepGrid
@@ -34,11 +35,11 @@ def content_of(job: Job, report: Report, title: str, warnings: Sequence[str]) ->
         blamed = sorted({places[_name_of(s)] for s in stepping if max(s.role.rank, 0) in ranks})
         return {
             "message": finding["message"],
-            "kind": finding["kind"],
             "function": finding["function"],
             "rank": finding["rank"],
-            "lostSeconds": finding["lost_seconds"],
-            "lostShare": finding["lost_share"],
+            "lost": duration(finding["lost_seconds"] * 1e9),  # Rounded as in the message.
+            "lostShare": min(finding["lost_share"], 1),
+            "lostPercent": f"{min(finding['lost_share'], 1):.0%}",
             "rows": sorted(set(map(grid.row_of, blamed))) if grid else [],
             "columns": grid.columns_of(finding["steps"] or job.steady_numbers) if grid else [],
         }
@@ -46,15 +47,17 @@ def content_of(job: Job, report: Report, title: str, warnings: Sequence[str]) ->
     return {
         "title": title,
         "warnings": warnings[:_MOST_WARNINGS],
+        "warningsInAll": len(warnings),
         "ranks": report["ranks"],
         "seconds": report["seconds"],
         "steadySteps": report["steady_steps"],
         "steadySeconds": report["steady_seconds"],
+        "warmUpSeconds": [step["seconds"] for step in report["steps"] if step["is_warm_up"]],
         "findings": [entry_of(finding) for finding in findings],
         "findingsInAll": len(report["findings"]),
         "grid": grid.as_json() if grid else None,
         "flames": _flames(job, findings),
-        "tables": tables_of(report),
+        "tables": tables_of(report, grid.rank_entries() if grid else []),
     }
 
 

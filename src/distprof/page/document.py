@@ -24,13 +24,16 @@ _SCRIPTS = ("format", "dom", "findings", "steps", "heat_map", "breakdown", "flam
 _STYLES = ("page", "charts")
 _LONGEST_TEXT = 1000
 
+_POLICY = (
+    "default-src 'none'; script-src '{script}'; style-src '{style}'; "
+    "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+)
 _DOCUMENT = """\
 <!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src '{script_hash}'; \
-style-src '{style_hash}'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark">
 <title>distprof report</title>
@@ -68,7 +71,6 @@ def write_page(
     document = document_of(content_of(job, report, title, warnings))
     with destination.writing(path) as write:
         write(memoryview(document.encode()))
-    messages.say(f"wrote {path}")
 
 
 def document_of(content: Content) -> str:
@@ -76,9 +78,8 @@ def document_of(content: Content) -> str:
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     return _DOCUMENT.format(
         script=script,
-        script_hash=_hash_of(script),
         style=style,
-        style_hash=_hash_of(style),
+        policy=_POLICY.format(script=_hash_of(script), style=_hash_of(style)),
         # Without "<", no name can end the element or begin a comment in it.
         content=json.dumps(_presentable(content), separators=(",", ":")).replace("<", "\\u003c"),
     )

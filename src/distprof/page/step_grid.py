@@ -44,6 +44,7 @@ class StepGrid:
         self._step_sums = np.zeros((len(numbers), len(PARTS)))
         self._step_counts = np.zeros(len(numbers), np.int64)
         self._rank_sums = np.zeros((len(names), len(_MEASURES)))
+        self._rank_slowest = np.zeros(len(names), np.int64)
         self._rank_counts = np.zeros(len(names), np.int64)
 
     def add(self, rank: int, numbers: Integers, split: Integers) -> None:
@@ -54,6 +55,9 @@ class StepGrid:
         is_steady = steps >= self._warm_up
         self._rank_sums[rank] += measures[is_steady].sum(axis=0)
         self._rank_counts[rank] += is_steady.sum()
+        self._rank_slowest[rank] = (
+            split[is_steady].sum(axis=1).max(initial=self._rank_slowest[rank])
+        )
 
         row, columns = self.row_of(rank), self._columns_at(steps)
         for index, times in enumerate(measures.T):
@@ -76,6 +80,18 @@ class StepGrid:
 
     def _columns_at(self, steps: Integers) -> Integers:
         return np.searchsorted(self._column_starts, steps, side="right") - 1
+
+    def rank_entries(self) -> list[dict[str, Any]]:
+        """Each rank's mean steady step and its slowest, in seconds."""
+        ranks = zip(
+            self._names, self._rank_sums, self._rank_counts, self._rank_slowest, strict=True
+        )
+        return [
+            dict(zip(_MEASURES, (sums / count / 1e9).tolist(), strict=True))
+            | {"name": name, "slowest": int(slowest_ns) / 1e9}
+            for name, sums, count, slowest_ns in ranks
+            if count
+        ]
 
     def as_json(self) -> dict[str, Any]:
         """Times are microseconds, and null where a rank has no such step."""

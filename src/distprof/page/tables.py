@@ -6,10 +6,12 @@ import heapq
 from typing import Any, NamedTuple
 
 from distprof.analysis.report import Report
+from distprof.analysis.step_times import PARTS
 
 type Entry = dict[str, Any]
 
 ROWS_PER_COLUMN = 100
+_NOT_SIZES = ("text", "index", "moment")
 
 
 class Column(NamedTuple):
@@ -18,73 +20,111 @@ class Column(NamedTuple):
     unit: str  # As in assets/format.js.
 
 
+# Names come last, as on the terminal, so that figures stay beside them on a wide screen.
+_STEPS = (
+    Column("length", "Mean", "seconds"),
+    *(Column(part, part.capitalize(), "seconds") for part in PARTS),
+    Column("slowest", "Slowest", "seconds"),
+    Column("name", "Rank", "text"),
+)
 _COLLECTIVES = (
-    Column("name", "Collective", "text"),
-    Column("group", "Group", "text"),
     Column("calls", "Calls", "count"),
     Column("wait_seconds", "Wait", "seconds"),
     Column("transfer_seconds", "Transfer", "seconds"),
     Column("bytes", "Size", "bytes"),
     Column("bytes_per_second", "Rate", "rate"),
+    Column("name", "Collective", "text"),
 )
 _GPUS = (
-    Column("rank", "Rank", "index"),
     Column("kernels", "Kernels", "count"),
     Column("idle_pct", "Idle", "percent"),
     Column("compute_pct", "Compute", "percent"),
     Column("other_pct", "Other", "percent"),
     Column("overlap_pct", "Overlap", "percent"),
+    Column("name", "Rank", "text"),
 )
 _GAPS = (
-    Column("function", "While in", "text"),
-    Column("rank", "Rank", "index"),
-    Column("start_seconds", "At", "moment"),
     Column("seconds", "Idle", "seconds"),
+    Column("start_seconds", "At", "moment"),
+    Column("rank", "Rank", "index"),
+    Column("function", "While in", "text"),
 )
 
 
-def tables_of(report: Report) -> list[Entry]:
+def tables_of(report: Report, ranks: list[Entry]) -> list[Entry]:
+    """`ranks` are a StepGrid's entries."""
+    tables = [_steps(report, ranks), *_functions(report), _collectives(report), *_gpus(report)]
+    return [table for table in tables if table["rows"]]
+
+
+def _steps(report: Report, ranks: list[Entry]) -> Entry:
+    note = (
+        "Steady steps. The rank with the least communication is the one that the others wait for."
+    )
+    table = _table(
+        "Steps", note if len(ranks) > 1 else "Steady steps.", _STEPS, ranks, "communication", True
+    )
+    steady = [step for step in report["steps"] if not step["is_warm_up"]]
+    if steady and len(ranks) > 1:
+        keys = "seconds", *(f"{part}_seconds" for part in PARTS)
+        means = (sum(step[key] for step in steady) / len(steady) for key in keys)
+        table["footer"] = [*means, max(step["seconds"] for step in steady), "all ranks"]
+    return table | {"isDescending": False}
+
+
+def _functions(report: Report) -> list[Entry]:
     prefix = "steady_" if report["steady_steps"] else ""
     scope = "In steady steps" if prefix else "In the whole run"
     summed = f"{scope}, summed over all processes and threads."
-    functions = _timed(report["functions"], prefix)
+    idle = f"{summed} Self time leaves out idle waits."
+    functions, operators, kernels = (
+        _timed(report[key], prefix) for key in ("functions", "operators", "kernels")
+    )
     own_names = {entry["name"] for entry in report["own_functions"]}
     own = [entry for entry in functions if entry["name"] in own_names]
-    operators, kernels = (_timed(report[key], prefix) for key in ("operators", "kernels"))
-    gaps = [gap | {"rank": gpu["rank"]} for gpu in report["gpu"] for gap in gpu["longest_gaps"]]
-    waits = "For an average rank, in the whole run. Wait is the time until the last rank arrived."
-    overlap = "Overlap is the share of communication that ran during compute."
-    idle = f"{summed} Self time leaves out idle waits."
-    tables = (
-        ("Functions", idle, _columns("Function"), functions, "self"),
-        ("The program's functions", summed, _columns("Function"), own, "total"),
-        ("Collectives", waits, _COLLECTIVES, report["collectives"], "wait_seconds"),
-        ("Operators", summed, _columns("Operator"), operators, "self"),
-        ("Kernels", summed, _columns("Kernel"), kernels, "self"),
-        ("GPU time", f"From first work to last. {overlap}", _GPUS, report["gpu"], "idle_pct"),
-        ("GPU gaps", "The longest times that a GPU was idle.", _GAPS, gaps, "seconds"),
-    )
-    return [_table(*table) for table in tables if table[3]]
+    return [
+        _table("Functions", idle, _columns("Function"), functions, "self"),
+        _table("The program's functions", idle, _columns("Function"), own, "total"),
+        _table("Operators", summed, _columns("Operator"), operators, "self"),
+        _table("Kernels", summed, _columns("Kernel"), kernels, "self"),
+    ]
+
+
+def _collectives(report: Report) -> Entry:
+    note = "For an average rank, in the whole run. Wait is the time until the last rank arrived."
+    entries = [
+        each
+        | {"name": f"{each['name']} in group {each['group']}" if each["group"] else each["name"]}
+        | {"bytes": each["bytes"] or None}  # Older traces from torch do not say.
+        for each in report["collectives"]
+    ]
+    return _table("Collectives", note, _COLLECTIVES, entries, "wait_seconds")
+
+
+def _gpus(report: Report) -> list[Entry]:
+    note = "From first work to last. Overlap is the share of communication that ran during compute."
+    gpus = [gpu | {"name": f"rank {gpu['rank']}"} for gpu in report["gpu"]]
+    gaps = [gap | {"rank": gpu["rank"]} for gpu in gpus for gap in gpu["longest_gaps"]]
+    return [
+        _table("GPU time", note, _GPUS, gpus, "idle_pct", True),
+        _table("GPU gaps", "The longest times that a GPU was idle.", _GAPS, gaps, "seconds"),
+    ]
 
 
 def _columns(subject: str) -> tuple[Column, ...]:
     return (
-        Column("name", subject, "text"),
         Column("self", "Self", "seconds"),
         Column("total", "Total", "seconds"),
         Column("calls", "Calls", "count"),
+        Column("name", subject, "text"),
     )
 
 
 def _timed(entries: list[Entry], prefix: str) -> list[Entry]:
-    def busy_seconds(entry: Entry) -> float | None:
-        seconds = entry[f"{prefix}self_seconds"]
-        return seconds and seconds - (entry[f"{prefix}idle_seconds"] or 0)
-
     return [
         {
             "name": entry["name"],
-            "self": busy_seconds(entry),
+            "self": entry[f"{prefix}self_seconds"] - entry[f"{prefix}idle_seconds"],
             "total": entry[f"{prefix}total_seconds"],
             "calls": entry[f"{prefix}calls"],
         }
@@ -94,19 +134,30 @@ def _timed(entries: list[Entry], prefix: str) -> list[Entry]:
 
 
 def _table(
-    title: str, note: str, columns: tuple[Column, ...], entries: list[Entry], sort_key: str
+    title: str,
+    note: str,
+    columns: tuple[Column, ...],
+    entries: list[Entry],
+    sort_key: str,
+    is_of_ranks: bool = False,
 ) -> Entry:
-    """It keeps the largest of each column, so that the top rows are right in any order."""
+    """It keeps the largest of each column, so that the top rows are right in any order.
+
+    Among ranks, the smallest matter as much: a straggler is the one that waits least.
+    """
     kept: set[int] = set()
     for column in columns:
-        if column.unit not in ("text", "index", "moment"):
+        if column.unit not in _NOT_SIZES:
             sizes = [entry[column.key] or 0 for entry in entries]
-            kept.update(heapq.nlargest(ROWS_PER_COLUMN, range(len(sizes)), key=sizes.__getitem__))
+            for pick in (heapq.nlargest, heapq.nsmallest)[: 1 + is_of_ranks]:
+                kept.update(pick(ROWS_PER_COLUMN, range(len(sizes)), key=sizes.__getitem__))
     return {
         "title": title,
         "note": note,
         "columns": [{"label": column.label, "unit": column.unit} for column in columns],
         "sortColumn": [column.key for column in columns].index(sort_key),
+        "isDescending": True,
         "rows": [[entries[index][column.key] for column in columns] for index in sorted(kept)],
         "rowsInAll": len(entries),
+        "footer": None,
     }

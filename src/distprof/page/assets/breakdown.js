@@ -34,6 +34,12 @@ function explorableBars(chart, label, descriptions) {
   });
 }
 
+// To a figure that halves neatly, for an axis.
+function roundedUp(value) {
+  const power = 10 ** Math.floor(Math.log10(value));
+  return power * [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((factor) => factor * power >= value);
+}
+
 function stepBars(grid) {
   const chart = element("div.step-bars");
   const note = element("p.note");
@@ -45,7 +51,7 @@ function stepBars(grid) {
     );
     const lengths = times.filter((_, index) => !grid.columns[index].isWarmUp).map(sum);
     const usual = quantile(lengths.filter(Boolean), 0.5);
-    const top = Math.min(quantile(lengths, 1), TALLEST_IN_USUAL_STEPS * usual) || 1;
+    const top = roundedUp(Math.min(quantile(lengths, 1), TALLEST_IN_USUAL_STEPS * usual) || 1);
     const bars = grid.columns.map((column, index) => {
       const [bar, length] = [stack(grid, times[index]), sum(times[index])];
       bar.style.height = percent(Math.min(length / top, 1));

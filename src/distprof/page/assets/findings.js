@@ -20,13 +20,12 @@ function findingsSection(content, heatMap, flame) {
   }
 
   function item(finding) {
-    const share = finding.lostShare === null ? null : Math.min(finding.lostShare, 1);
     const fill = element("i");
-    fill.style.width = percent(share ?? 0);
+    fill.style.width = percent(finding.lostShare);
     const cost = element(
       "div.cost",
-      element("b", formatSeconds(finding.lostSeconds)),
-      element("span.note", share === null ? "" : formatShare(share)),
+      element("b", finding.lost),
+      element("span.note", finding.lostPercent),
       element("div.meter", fill),
     );
     const actions = element(

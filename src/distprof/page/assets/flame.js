@@ -2,6 +2,8 @@
 
 const FRAME_HEIGHT = 19;
 const NARROWEST_SHARE = 0.001;
+const NARROWEST_LABEL = 34;
+const FOLDED_KINDS = ["torch", "library", "wait"];
 const FRAME_KINDS = {
   program: "the program",
   torch: "torch",
@@ -10,15 +12,25 @@ const FRAME_KINDS = {
   wait: "waiting",
 };
 
-// Each frame comes after its parent, so no walk here needs recursion.
-function framesOf(graph, names, hasIdle) {
-  const frames = [];
+// Each frame comes after its parent, so no walk here needs recursion. Folding keeps the call that
+// enters a library and drops those within it, which may bring calls of one function together.
+function framesOf(graph, names, hasIdle, isFolded) {
+  const [frames, places] = [[], []];
   for (const [parentIndex, nameIndex, total, busy] of graph.frames) {
-    const [[name, kind], parent] = [names[nameIndex], frames[parentIndex]];
-    const depth = parent ? parent.depth + 1 : 0;
-    const frame = { name, kind, parent, depth, time: hasIdle ? total : busy, start: 0, children: [] };
-    parent?.children.push(frame);
-    frames.push(frame);
+    const [[name, kind], parent] = [names[nameIndex], places[parentIndex]];
+    if (isFolded && FOLDED_KINDS.includes(kind) && kind === parent.kind) {
+      places.push(parent);
+      continue;
+    }
+    let frame = isFolded && parent?.children.find((child) => child.nameIndex === nameIndex);
+    if (!frame) {
+      const depth = parent ? parent.depth + 1 : 0;
+      frame = { name, nameIndex, kind, parent, depth, time: 0, start: 0, children: [] };
+      parent?.children.push(frame);
+      frames.push(frame);
+    }
+    frame.time += hasIdle ? total : busy;
+    places.push(frame);
   }
   for (const frame of frames) {
     const isLater = (child) => child.name !== "main process";
@@ -58,13 +70,14 @@ function flameSection(content) {
     "aria-label": "Search functions",
   });
   const idle = withAttributes(element("input"), { type: "checkbox" });
+  const fold = withAttributes(element("input"), { type: "checkbox" });
   const select = choice(graphs.map((graph, index) => [index, graph.name]), load);
   const reset = button("Reset zoom", () => zoomTo(frames[0]));
   let frames, zoomed, marks;
   const frameOf = new WeakMap();
 
   function load() {
-    frames = framesOf(graphs[select.value], names, idle.checked);
+    frames = framesOf(graphs[select.value], names, idle.checked, fold.checked);
     zoomTo(frames[0]);
   }
 
@@ -76,7 +89,8 @@ function flameSection(content) {
   }
 
   function markOf(frame, left, width) {
-    const mark = element(`div.mark.${frame.kind}`, width > 0.012 ? frame.name : "");
+    const hasRoom = width * Math.min(innerWidth, 1200) >= NARROWEST_LABEL;
+    const mark = element(`div.mark.${frame.kind}`, hasRoom ? frame.name : "");
     mark.classList.toggle("is-match", frame.isMatch);
     mark.classList.toggle("is-above", frame.depth < zoomed.depth);
     Object.assign(mark.style, { left: percent(left), width: percent(width) });
@@ -112,7 +126,7 @@ function flameSection(content) {
     const frame = frameOf.get(mark);
     const own = Math.max(frame.time - sum(frame.children.map((child) => child.time)), 0);
     const rows = [["total", timeAndShare(frame.time)]];
-    if (frame.kind !== "group") rows.push(["self, and calls too short to draw", timeAndShare(own)]);
+    if (frame.kind !== "group") rows.push(["outside the frames below", timeAndShare(own)]);
     return [element("b", frame.name), figures(rows)];
   }
 
@@ -148,7 +162,7 @@ function flameSection(content) {
     draw();
     revealWidestMatch();
   });
-  idle.addEventListener("change", load);
+  for (const box of [idle, fold]) box.addEventListener("change", load);
   idle.checked = graphs.some(({ frames: [[, , , busy]] }) => !busy);
   load();
 
@@ -161,6 +175,7 @@ function flameSection(content) {
     [
       graphs.length > 1 ? withAttributes(select, { "aria-label": "Rank" }) : null,
       search,
+      element("label", fold, "Fold libraries"),
       element("label", idle, "Idle threads"),
       reset,
     ],
@@ -175,6 +190,7 @@ function flameSection(content) {
     show(finding) {
       select.value = graphOf(finding);
       search.value = finding.function ?? "";
+      fold.checked = false;
       load();
       // The cause may itself be a wait.
       if (search.value && !idle.checked && !chart.querySelector(".is-match")) idle.click();

@@ -1,10 +1,13 @@
 // Puts the page together.
 
-function summaryOf({ ranks, seconds, steadySteps, steadySeconds }) {
+function summaryOf({ ranks, seconds, steadySteps, steadySeconds, warmUpSeconds }) {
   const facts = [counted(ranks, "rank"), `${formatSeconds(seconds)} recorded`];
   if (steadySteps) {
     const mean = formatSeconds(steadySeconds / steadySteps);
     facts.push(`${counted(steadySteps, "steady step")} of ${mean} on average`);
+  }
+  if (warmUpSeconds.length) {
+    facts.push(`${formatSeconds(sum(warmUpSeconds))} of start-up and warm-up`);
   }
   return facts.join(" · ");
 }
@@ -24,6 +27,7 @@ function drawPage(content) {
   const links = sections.map((each) =>
     withAttributes(element("a", each.querySelector("h2").textContent), { href: `#${each.id}` }),
   );
+  const rest = content.warningsInAll - content.warnings.length;
   document.title = `${content.title} – distprof report`;
   document.body.append(
     element(
@@ -32,6 +36,7 @@ function drawPage(content) {
       element("p.summary", summaryOf(content)),
       element("nav", links),
       content.warnings.map((warning) => element("p.warning", `Warning: ${warning}`)),
+      rest ? element("p.warning", `distprof report prints ${counted(rest, "more warning")}.`) : null,
     ),
     element("main", sections),
     tooltip,

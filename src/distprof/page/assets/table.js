@@ -1,9 +1,10 @@
 // A table that sorts by any column.
 
 const FIRST_ROWS = 10;
+const NAME_ORDER = new Intl.Collator("en", { numeric: true });
 
-function tableSection({ title, note, columns, rows, rowsInAll, sortColumn }) {
-  let [sorted, isDescending, isWhole] = [sortColumn, true, false];
+function tableSection({ title, note, columns, rows, rowsInAll, footer, ...order }) {
+  let [sorted, isDescending, isWhole] = [order.sortColumn, order.isDescending, false];
   const body = element("tbody");
   const isText = (index) => columns[index].unit === "text";
 
@@ -25,7 +26,7 @@ function tableSection({ title, note, columns, rows, rowsInAll, sortColumn }) {
   // Unknown values come last either way.
   function compare({ [sorted]: a }, { [sorted]: b }) {
     if (a === null || b === null) return (a === null) - (b === null);
-    return (isText(sorted) ? a.localeCompare(b) : a - b) * (isDescending ? -1 : 1);
+    return (isText(sorted) ? NAME_ORDER.compare(a, b) : a - b) * (isDescending ? -1 : 1);
   }
 
   function cellOf(value, index, largest) {
@@ -53,12 +54,13 @@ function tableSection({ title, note, columns, rows, rowsInAll, sortColumn }) {
   }
 
   draw();
-  const cut = `These are the largest of ${formatCount(rowsInAll)}. --json has them all.`;
+  const cut = `Of ${formatCount(rowsInAll)} rows, those that lead a column are here. --json has the rest.`;
+  const foot = footer && element("tfoot", element("tr", footer.map((value, i) => cellOf(value, i, 0))));
   return section(
     title,
     [],
     element("p.note", note),
-    element("div.table", element("table", element("thead", element("tr", headers)), body)),
+    element("div.table", element("table", element("thead", element("tr", headers)), body, foot)),
     rows.length > FIRST_ROWS
       ? element("div.foot", more, rowsInAll > rows.length ? element("p.note", cut) : null)
       : null,
