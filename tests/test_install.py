@@ -55,6 +55,13 @@ def test_wheel_traces_children_arms_and_uninstalls_its_hook(workspace, wheel):
     assert not list((workspace / "venv").rglob("*distprof*"))
 
 
+def test_wheel_has_the_assets_of_the_page(wheel, pytestconfig):
+    source = pytestconfig.rootpath / "src"
+    assets = {str(each.relative_to(source)) for each in source.glob("distprof/page/assets/*")}
+    with zipfile.ZipFile(wheel) as archive:
+        assert assets and assets <= set(archive.namelist())
+
+
 def test_torch_is_only_an_extra(wheel):
     with zipfile.ZipFile(wheel) as archive:
         (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from typing import NamedTuple
 
 import numpy as np
@@ -110,12 +110,6 @@ def _kind_of(function: Function, state: State) -> str:
     if function.is_own or function.category == "user_annotation":
         return "program"
     return "torch" if function.is_torchs or function.category not in ("python", "c") else "library"
-
-
-def chosen_leaders(job: Job, first_ranks: Iterable[int], count: int) -> list[Source]:
-    order = {rank: place for place, rank in enumerate(dict.fromkeys(first_ranks))}
-    ranked = sorted(job.leaders, key=lambda s: (order.get(s.role.rank, len(order)), s.role.rank))
-    return ranked[:count]
 
 
 def frames_of(job: Job, leader: Source, name: str) -> list[Frame]:

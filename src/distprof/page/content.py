@@ -30,9 +30,11 @@ def content_of(job: Job, report: Report, title: str, warnings: Sequence[str]) ->
             split = step_times.split_steps(job, source)
             grid.add(places[_name_of(source)], source.steps[:, 0], split)
 
+    ranks = grid.rank_entries() if grid else []
+
     def entry_of(finding: dict[str, Any]) -> Content:
-        ranks = set(finding["ranks"])
-        blamed = sorted({places[_name_of(s)] for s in stepping if max(s.role.rank, 0) in ranks})
+        numbers = set(finding["ranks"])
+        blamed = {places[_name_of(s)] for s in stepping if max(s.role.rank, 0) in numbers}
         return {
             "message": finding["message"],
             "function": finding["function"],
@@ -56,8 +58,8 @@ def content_of(job: Job, report: Report, title: str, warnings: Sequence[str]) ->
         "findings": [entry_of(finding) for finding in findings],
         "findingsInAll": len(report["findings"]),
         "grid": grid.as_json() if grid else None,
-        "flames": _flames(job, findings),
-        "tables": tables_of(report, grid.rank_entries() if grid else []),
+        "flames": _flames(job, _worth_drawing(job, findings, ranks)),
+        "tables": tables_of(report, ranks),
     }
 
 
@@ -65,12 +67,25 @@ def _name_of(leader: Source) -> str:
     return f"rank {leader.role.rank}" if leader.role.kind == "rank" else leader.name
 
 
-def _flames(job: Job, findings: list[dict[str, Any]]) -> Content:
+def _worth_drawing(job: Job, findings: list[Content], ranks: list[Content]) -> list[Source]:
+    """Those in findings, then the busiest. The last is the least busy, to compare them with."""
+    blamed = list(dict.fromkeys(finding["rank"] for finding in findings))
+    busy = {entry["name"]: entry["busy"] for entry in ranks}
+
+    def place(leader: Source) -> tuple[int, float, int]:
+        rank = leader.role.rank
+        order = blamed.index(rank) if rank in blamed else len(blamed)
+        return order, -busy.get(_name_of(leader), 0), rank
+
+    ranked = sorted(job.leaders, key=place)
+    return ranked[:-1][: MOST_FLAME_GRAPHS - 1] + ranked[-1:]
+
+
+def _flames(job: Job, leaders: list[Source]) -> Content:
     """Ranks have the same functions, so each name is given once."""
-    blamed = [*(each["rank"] for each in findings), *(r for f in findings for r in f["ranks"])]
     names: dict[tuple[str, str], int] = {}
     graphs = []
-    for leader in call_trees.chosen_leaders(job, blamed, MOST_FLAME_GRAPHS):
+    for leader in leaders:
         frames = [
             [
                 frame.parent,

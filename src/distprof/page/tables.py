@@ -20,12 +20,12 @@ class Column(NamedTuple):
     unit: str  # As in assets/format.js.
 
 
-# Names come last, as on the terminal, so that figures stay beside them on a wide screen.
+# Long names come last, as on the terminal, so that figures stay beside them on a wide screen.
 _STEPS = (
+    Column("name", "Rank", "text"),
     Column("length", "Mean", "seconds"),
     *(Column(part, part.capitalize(), "seconds") for part in PARTS),
     Column("slowest", "Slowest", "seconds"),
-    Column("name", "Rank", "text"),
 )
 _COLLECTIVES = (
     Column("calls", "Calls", "count"),
@@ -36,12 +36,12 @@ _COLLECTIVES = (
     Column("name", "Collective", "text"),
 )
 _GPUS = (
+    Column("name", "Rank", "text"),
     Column("kernels", "Kernels", "count"),
     Column("idle_pct", "Idle", "percent"),
     Column("compute_pct", "Compute", "percent"),
     Column("other_pct", "Other", "percent"),
     Column("overlap_pct", "Overlap", "percent"),
-    Column("name", "Rank", "text"),
 )
 _GAPS = (
     Column("seconds", "Idle", "seconds"),
@@ -68,7 +68,7 @@ def _steps(report: Report, ranks: list[Entry]) -> Entry:
     if steady and len(ranks) > 1:
         keys = "seconds", *(f"{part}_seconds" for part in PARTS)
         means = (sum(step[key] for step in steady) / len(steady) for key in keys)
-        table["footer"] = [*means, max(step["seconds"] for step in steady), "all ranks"]
+        table["footer"] = ["all ranks", *means, max(step["seconds"] for step in steady)]
     return table | {"isDescending": False}
 
 

@@ -168,7 +168,7 @@ function flameSection(content) {
 
   const scope = content.steadySteps ? "in steady steps" : "after start-up";
   const limit = content.ranks > graphs.length && graphs.length > 1;
-  const some = `${graphs.length} of ${formatCount(content.ranks)} ranks are here, those in findings first.`;
+  const some = `${graphs.length} of ${formatCount(content.ranks)} ranks are here: those in findings, the busiest, and the least busy.`;
   const legend = Object.entries(FRAME_KINDS).map(([kind, label]) => swatched(kind, label));
   const root = section(
     "Flame graph",

@@ -88,7 +88,8 @@ function heatMapSection(grid) {
     const { cells } = grid.measures[key];
     const row = cells.findIndex((times) => times.some(isLongest));
     const worst = row < 0 ? "" : worstOf(row, cells[row].findIndex(isLongest));
-    const binned = `${counted(grid.ranksPerRow, "rank")} by ${counted(grid.stepsPerColumn, "step")}`;
+    const sides = [[grid.ranksPerRow, "rank"], [grid.stepsPerColumn, "step"]];
+    const binned = sides.filter(([count]) => count > 1).map((side) => counted(...side)).join(" by ");
     return [
       key === "busy" && grid.ranks.length > 1 && "The others wait for the rank that works longest.",
       isBinned && `A cell is the worst of ${binned}.`,

@@ -15,7 +15,9 @@ function summaryOf({ ranks, seconds, steadySteps, steadySeconds, warmUpSeconds }
 function drawPage(content) {
   const heatMap = content.grid && heatMapSection(content.grid);
   const flame = flameSection(content);
-  const noSteps = "No steps were recorded. An optimizer's step ends one, and so does distprof.step().";
+  const noSteps =
+    "No steps were recorded. An optimizer's step ends one, and so does distprof.step(). " +
+    "In torch.profiler's traces, its own step() does.";
   const sections = [
     findingsSection(content, heatMap, flame),
     ...(heatMap

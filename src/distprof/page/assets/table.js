@@ -54,7 +54,7 @@ function tableSection({ title, note, columns, rows, rowsInAll, footer, ...order 
   }
 
   draw();
-  const cut = `Of ${formatCount(rowsInAll)} rows, those that lead a column are here. --json has the rest.`;
+  const cut = `Of ${formatCount(rowsInAll)} rows, those that lead a column are here.`;
   const foot = footer && element("tfoot", element("tr", footer.map((value, i) => cellOf(value, i, 0))));
   return section(
     title,
