@@ -118,6 +118,16 @@ def test_the_breakdown_is_drawn_to_scale(show, straggler):
     )
 
 
+def test_only_a_rare_spike_is_shrunk_to_fit(show, tmp_path):
+    def work_of(rank, step):
+        return {"work": 5000 if step == 7 else 900 if step % 4 == 0 else 100}
+
+    page = show(write_job(tmp_path / "job.json", work_of, ranks=1, steps=21))
+    assert len(page.texts(".too-tall")) == 1
+    page.hover(".too-tall")
+    assert tooltip_of(page)[0] == "step 7"
+
+
 def test_the_tables_have_the_figures_of_the_terminal_and_sort(show, straggler, capfd):
     page = show(straggler)
     terminal = [re.split(r" {2,}", line.strip()) for line in capfd.readouterr().out.splitlines()]

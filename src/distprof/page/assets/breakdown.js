@@ -1,7 +1,7 @@
 // What steps are made of, by step and by rank.
 
 const MOST_RANK_BARS = 10;
-const TALLEST_IN_USUAL_STEPS = 3;
+const TALLEST_IN_USUAL_STEPS = 6;
 
 // Communication comes last, so that the work before it can be compared between bars.
 function stackOrder(grid) {
@@ -40,6 +40,12 @@ function roundedUp(value) {
   return power * [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((factor) => factor * power >= value);
 }
 
+// A rare spike must not flatten the other steps.
+function tallestDrawn(lengths) {
+  const limit = Math.max(TALLEST_IN_USUAL_STEPS * quantile(lengths, 0.5), quantile(lengths, 0.9));
+  return Math.min(quantile(lengths, 1), limit);
+}
+
 function stepBars(grid) {
   const chart = element("div.step-bars");
   const note = element("p.note");
@@ -50,8 +56,7 @@ function stepBars(grid) {
       row < 0 ? column.parts : cellParts(grid, row, index),
     );
     const lengths = times.filter((_, index) => !grid.columns[index].isWarmUp).map(sum);
-    const usual = quantile(lengths.filter(Boolean), 0.5);
-    const top = roundedUp(Math.min(quantile(lengths, 1), TALLEST_IN_USUAL_STEPS * usual) || 1);
+    const top = roundedUp(tallestDrawn(lengths.filter(Boolean)) || 1);
     const bars = grid.columns.map((column, index) => {
       const [bar, length] = [stack(grid, times[index]), sum(times[index])];
       bar.style.height = percent(Math.min(length / top, 1));
