@@ -14,7 +14,7 @@ from support.workspace import Workspace
 pytestmark = [
     pytest.mark.browser,
     pytest.mark.xdist_group("browser"),
-    pytest.mark.skipif(not find_browser(), reason="no Chromium; scripts/get-browser fetches it"),
+    pytest.mark.skipif(not find_browser(), reason="no browser; scripts/get-browser fetches one"),
 ]
 
 STEP = {"next load": 10, "train module forward": 30, "train backward": 50, "train step": 20}

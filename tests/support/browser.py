@@ -8,9 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-# As in scripts/get-browser.
+# As in scripts/get-browser. The full browser probes for a route to the internet, despite the flags.
 _UNPACKED = Path(__file__).parents[2] / ".envs/browser/bin/chromium-headless-shell"
-_NAMES = (_UNPACKED, "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+_NAMES = (_UNPACKED, "chromium-headless-shell", "chrome-headless-shell")
 _FLAGS = (
     *("--headless", "--remote-debugging-pipe", "--no-first-run", "--disable-gpu"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
