@@ -1,4 +1,4 @@
-"""distprof report INPUT... [--json]"""
+"""distprof report INPUT... [--json] [--html FILE]"""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from distprof.analysis.report import Report, crowding_note, report_of
 from distprof.analysis.step_times import PARTS
 from distprof.cli import tables
 from distprof.cli.flags import Parser
+from distprof.page.document import check_page_path, write_page
 from distprof.timeline import cuts
 from distprof.timeline.model import Timeline
 
-_USAGE = "distprof report [INPUT...] [--json]"
+_USAGE = "distprof report [INPUT...] [--json] [--html FILE]"
 _DESCRIPTION = "Say what cost the job time: which rank, in which function, and how much."
 _ROWS, _LONGEST_NAME = 10, 160
 
@@ -34,18 +35,33 @@ def main(arguments: list[str]) -> int:
         "(default: trace.distprof)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every row")
+    parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page with charts")
     parsed = parser.parse(arguments)[1]
-    report = read_report(parsed.inputs or [Path("trace.distprof")])
+    inputs, page = parsed.inputs or [Path("trace.distprof")], parsed.html
+    if page:
+        check_page_path(page, inputs)
+    job, warnings = _read_job(inputs, has_call_trees=bool(page))
+    report = report_of(job)
+    # First, so that a page which cannot be written does not cost the answer.
     messages.show([json.dumps(report)] if parsed.json else [*_findings(report), *_sections(report)])
+    if page:
+        write_page(page, job, report, inputs, warnings)
+        messages.say(f"wrote {page}")
     return 0
 
 
 def read_report(inputs: Sequence[Path]) -> Report:
+    return report_of(_read_job(inputs, has_call_trees=False)[0])
+
+
+def _read_job(inputs: Sequence[Path], has_call_trees: bool) -> tuple[Job, list[str]]:
+    """It prints the warnings too."""
     timeline = Timeline.read(inputs)
     cut = cuts.to_windows(timeline)
-    for warning in [*timeline.warnings, *cut.warnings]:
+    warnings = [*timeline.warnings, *cut.warnings]
+    for warning in warnings:
         messages.warn(warning)
-    return report_of(Job(timeline, cut))
+    return Job(timeline, cut, has_call_trees), warnings
 
 
 def _time(seconds: float) -> str:
