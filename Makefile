@@ -6,14 +6,14 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.envs/node/bin
 
-.PHONY: demo test lint format matrix bench clean node
+.PHONY: demo test lint format matrix bench clean node browser
 .NOTPARALLEL:
 
 demo: .venv/.distprof .venv/.torch
 	$(BIN)/distprof run --log-torch -- $(BIN)/torchrun --nproc-per-node 2 examples/train.py
 	$(BIN)/distprof report trace.distprof --html report.html
 
-test: .venv/.distprof .venv/.torch .venv/.test node
+test: .venv/.distprof .venv/.torch .venv/.test node browser
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
 
 lint: .venv/.distprof .venv/.lint
@@ -39,6 +39,10 @@ clean:
 
 node: .venv/.made
 	@scripts/get-node
+
+# Without one, the page's tests are skipped.
+browser:
+	-@scripts/get-browser
 
 .venv/.made:
 	@python=$$(scripts/get-python) && echo "Making .venv with $$python" && "$$python" -m venv .venv

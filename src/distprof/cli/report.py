@@ -45,7 +45,7 @@ def main(arguments: list[str]) -> int:
     # First, so that a page which cannot be written does not cost the answer.
     messages.show([json.dumps(report)] if parsed.json else [*_findings(report), *_sections(report)])
     if page:
-        write_page(page, job, report, inputs, warnings)
+        write_page(page, job, report, inputs, [*warnings, *filter(None, [crowding_note(report)])])
         messages.say(f"wrote {page}")
     return 0
 
