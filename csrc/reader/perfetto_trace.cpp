@@ -12,7 +12,7 @@ using namespace schema;
 using protobuf::Message;
 
 // Perfetto wants a compressed packet to stay under 512 kB.
-constexpr size_t kBufferBytes = 256 << 10;
+constexpr size_t kPacketBufferBytes = 256 << 10;
 constexpr size_t kTextsPerPacketBytes = 32 << 10;
 constexpr uint32_t kSequence = 1;
 
@@ -41,7 +41,7 @@ Message first_packet() {
 }  // namespace
 
 PerfettoTrace::PerfettoTrace(ChromeJson::Write write, std::string scratch_folder)
-    : write_(std::move(write)), buffer_(kBufferBytes), sorter_(std::move(scratch_folder)) {
+    : write_(std::move(write)), buffer_(kPacketBufferBytes), sorter_(std::move(scratch_folder)) {
     Message first = first_packet();
     write_packet(first);
     write_packet(packet::kTrackDescriptor, Message()
@@ -181,7 +181,7 @@ void PerfettoTrace::write_packet(Message& packet) {
 }
 
 char* PerfettoTrace::make_room(size_t size) {
-    if (used_ + size > kBufferBytes) {
+    if (used_ + size > kPacketBufferBytes) {
         write_({buffer_.data(), used_});
         used_ = 0;
         if (size > buffer_.size()) buffer_.resize(size);

@@ -6,7 +6,7 @@
 namespace distprof {
 namespace {
 
-constexpr size_t kDeepestNesting = 510;
+constexpr size_t kDeepestRangeNesting = 510;
 
 bool can_move(const RangeEdge& edge, int64_t slack_ns) {
     return edge.has_boundary && std::abs(edge.boundary_ns - edge.time_ns) <= slack_ns;
@@ -72,7 +72,7 @@ void assign_lanes(std::vector<Range*>& ranges, int64_t slack_ns) {
             std::vector<int64_t>& ends = open_ends[range->lane];
             while (!ends.empty() && ends.back() <= range->start.time_ns) ends.pop_back();
             const size_t calls_around = range->lane ? 0 : range->start.context.depth;
-            if (calls_around + ends.size() >= kDeepestNesting) continue;
+            if (calls_around + ends.size() >= kDeepestRangeNesting) continue;
             if (!ends.empty() && end_ns > ends.back()) {
                 const int64_t overhang_ns = end_ns - ends.back();
                 const bool is_mostly_inside = overhang_ns < ends.back() - range->start.time_ns;

@@ -3,7 +3,7 @@
 namespace distprof {
 namespace {
 
-constexpr uint32_t kMostUnknownCalls = 1 << 16;
+constexpr uint32_t kMostUnknownCallers = 1 << 16;
 
 class ThreadReplay {
 public:
@@ -48,7 +48,7 @@ private:
         survey_.exit_all(period_end_ns_ < end_ns ? period_end_ns_ : last_ns_);
         period_end_ns_ = end_ns;
         const int64_t start_ns = stream_.clock(static_cast<int64_t>(chunk.header.start_ticks));
-        for (uint32_t index = 0; index < std::min(chunk.header.stack_depth, kMostUnknownCalls);
+        for (uint32_t index = 0; index < std::min(chunk.header.stack_depth, kMostUnknownCallers);
              ++index) {
             const bool is_known = index < snapshot_calls(chunk.header);
             enter(is_known ? snapshot_call(chunk, index).name_word : format::kUnknownName,

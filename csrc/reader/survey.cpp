@@ -9,7 +9,7 @@ namespace {
 // A shorter stretch counts toward the next. Which one crosses the limit depends on their lengths,
 // so many short ones are shared out fairly.
 constexpr int64_t kShortestSegmentNs = 20'000, kMostSegments = 500'000;
-constexpr size_t kDeepestStack = 1 << 20, kMostNodes = 1 << 20;
+constexpr size_t kDeepestSurveyedStack = 1 << 20, kMostNodes = 1 << 20;
 constexpr Survey::Segment kNothing{0, -1, 0, 0, 0};
 
 bool is_same(const Survey::Segment& left, const Survey::Segment& right) {
@@ -82,7 +82,7 @@ void Survey::note_doing(const Segment& doing, int64_t time_ns) {
 }
 
 void Survey::enter(uint32_t function, int64_t time_ns, Traits::Kind unless_skipped) {
-    if (calls_.size() > kDeepestStack) exit(time_ns);
+    if (calls_.size() > kDeepestSurveyedStack) exit(time_ns);
     if (function >= traits_.size()) function = 0;
     const Traits& traits = traits_[function];
     const Traits::Kind kind = std::max(traits.kind, unless_skipped);

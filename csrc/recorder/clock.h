@@ -8,6 +8,8 @@
 
 namespace distprof::clock {
 
+constexpr int64_t kMillisecond = 1'000'000;
+
 inline bool use_cycle_counter = false;
 
 // Call once, before the first tick is read.

@@ -7,23 +7,23 @@
 namespace distprof {
 namespace {
 
-using format::Collective;
 using format::collective_offset;
 
 constexpr size_t kBlockSlots = 1024;
 
 size_t slot_count_of(const PlainFile& file) {
     const size_t count = file.read<format::CollectivesHeader>(0).slots_in_use;
-    return std::min(count, file.size() / sizeof(Collective));
+    return std::min(count, file.size() / sizeof(format::Collective));
 }
 
-void read_slots(const PlainFile& file, size_t first, std::vector<Collective>& records) {
-    if (!file.read(collective_offset(first), records.data(), records.size() * sizeof(Collective))) {
+void read_slots(const PlainFile& file, size_t first, std::vector<format::Collective>& records) {
+    if (!file.read(collective_offset(first), records.data(),
+                   records.size() * sizeof(format::Collective))) {
         throw_errno(EIO);
     }
 }
 
-bool are_equal(const Collective& left, const Collective& right) {
+bool are_equal(const format::Collective& left, const format::Collective& right) {
     return memcmp(&left, &right, sizeof left) == 0;
 }
 
@@ -35,7 +35,7 @@ CollectiveCopy::CollectiveCopy(const PlainFile& copy) : copied_(slot_count_of(co
 
 std::vector<CollectiveCopy::Change> CollectiveCopy::read_changes(const PlainFile& source) const {
     std::vector<Change> changes;
-    std::vector<Collective> block, again;
+    std::vector<format::Collective> block, again;
     for (size_t first = 0, count = slot_count_of(source); first < count; first += kBlockSlots) {
         block.resize(std::min(kBlockSlots, count - first));
         read_slots(source, first, block);
@@ -62,23 +62,24 @@ void CollectiveCopy::write(const std::vector<Change>& changes, PlainFile& copy) 
     const auto first_new = std::find_if(changes.begin(), changes.end(),
                                         [=](const Change& each) { return each.slot >= old_count; });
     const std::vector<Change> visible(changes.begin(), first_new);
-    write_step(visible, copy, [](Collective& copied, const Collective& record) {
+    write_step(visible, copy, [](format::Collective& copied, const format::Collective& record) {
         if (copied.serial != record.serial) copied.serial = 0;
     });
-    write_step(visible, copy, [](Collective& copied, Collective record) {
+    write_step(visible, copy, [](format::Collective& copied, format::Collective record) {
         if (copied.serial) record.end_source = copied.end_source;
         record.serial = copied.serial;
         copied = record;
     });
-    write_step(visible, copy,
-               [](Collective& copied, const Collective& record) { copied = record; });
+    write_step(visible, copy, [](format::Collective& copied, const format::Collective& record) {
+        copied = record;
+    });
     if (first_new == changes.end()) return;
 
     // The count hides these until they are whole.
     copied_.resize(changes.back().slot + 1);
     for (auto each = first_new; each != changes.end(); ++each) copied_[each->slot] = each->record;
     copy.write(collective_offset(old_count), &copied_[old_count],
-               (copied_.size() - old_count) * sizeof(Collective));
+               (copied_.size() - old_count) * sizeof(format::Collective));
     copy.sync();
     copy.write(offsetof(format::CollectivesHeader, slots_in_use), uint64_t{copied_.size()});
     copy.sync();
@@ -89,10 +90,10 @@ void CollectiveCopy::write_step(const std::vector<Change>& changes, PlainFile& c
     size_t first = 0, end = 0;
     const auto write_run = [&] {
         copy.write(collective_offset(first), copied_.data() + first,
-                   (end - first) * sizeof(Collective));
+                   (end - first) * sizeof(format::Collective));
     };
     for (const auto& [slot, record] : changes) {
-        const Collective before = copied_[slot];
+        const format::Collective before = copied_[slot];
         step(copied_[slot], record);
         if (are_equal(before, copied_[slot])) continue;
         if (slot != end) {

@@ -7,11 +7,10 @@
 namespace distprof {
 namespace {
 
-constexpr int64_t kMillisecond = 1'000'000;
 // It orders the deaths of ranks, and workers follow their parent by it. Waking so often takes up
 // to 0.5% of a core, which a lone process in standby or light mode is spared.
-constexpr int64_t kQuickHeartbeatNs = 10 * kMillisecond;
-constexpr int64_t kLongestPointIntervalNs = 10'000 * kMillisecond;
+constexpr int64_t kQuickHeartbeatNs = 10 * clock::kMillisecond;
+constexpr int64_t kLongestPointIntervalNs = 10'000 * clock::kMillisecond;
 
 int64_t now_ns() { return clock::read_ns(CLOCK_MONOTONIC); }
 
@@ -20,8 +19,8 @@ int64_t now_ns() { return clock::read_ns(CLOCK_MONOTONIC); }
 Housekeeper::Housekeeper(Stream& stream, Lookout& lookout)
     : stream_(stream),
       lookout_(lookout),
-      point_interval_ns_(kMillisecond),
-      next_point_ns_(now_ns() + kMillisecond) {
+      point_interval_ns_(clock::kMillisecond),
+      next_point_ns_(now_ns() + clock::kMillisecond) {
     resume();
 }
 

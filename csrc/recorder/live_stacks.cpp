@@ -15,7 +15,6 @@ namespace {
 constexpr size_t kMostThreads = 4096;
 constexpr size_t kMostKnownCodes = 1 << 14;
 constexpr size_t kHashedSlots = 48;
-constexpr size_t kSmallestPageBytes = 4096;
 constexpr size_t kMostBlocks = 8;
 
 // Lone surrogates pass through, as they do in the hook's names.

@@ -10,8 +10,7 @@
 namespace distprof {
 namespace {
 
-constexpr int64_t kMillisecond = 1'000'000;
-constexpr int64_t kNewsIntervalNs = 100 * kMillisecond;
+constexpr int64_t kNewsIntervalNs = 100 * clock::kMillisecond;
 constexpr int64_t kRestPerSampleTime = 100;  // Deep stacks on many threads take 1% of a core.
 
 }  // namespace

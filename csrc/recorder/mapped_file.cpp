@@ -13,8 +13,6 @@
 namespace distprof {
 namespace {
 
-constexpr size_t kSmallestPageBytes = 4096;
-
 int allocate(int descriptor, size_t from, size_t to) {
     // Past the limit the kernel sends SIGXFSZ, which could kill the program.
     rlimit limit;

@@ -10,6 +10,8 @@
 
 namespace distprof {
 
+constexpr size_t kSmallestPageBytes = 4096;
+
 // It keeps no descriptor, because the program may close or reuse any. The mapping alone holds a
 // shared flock, which tells other processes that this one is alive. A forked child gets neither.
 class MappedFile {

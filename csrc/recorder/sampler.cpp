@@ -6,7 +6,7 @@
 namespace distprof {
 namespace {
 
-constexpr size_t kMostThreads = 64;
+constexpr size_t kMostSampledThreads = 64;
 constexpr uint32_t kLooksPerWalk = 4;
 constexpr size_t kMostCalls = format::kMaxSnapshotCalls - 1;
 
@@ -20,7 +20,7 @@ bool is_same_place(const LiveStacks::Call& left, const LiveStacks::Call& right) 
 Sampler::Sampler(Stream& stream, size_t buffer_bytes,
                  std::shared_ptr<const FirstFrames> first_frames)
     : stream_(stream),
-      most_threads_(std::min(buffer_bytes / format::kChunkBytes / 4, kMostThreads)),
+      most_threads_(std::min(buffer_bytes / format::kChunkBytes / 4, kMostSampledThreads)),
       first_frames_(std::move(first_frames)),
       stacks_(stream) {}
 

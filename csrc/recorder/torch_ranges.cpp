@@ -11,7 +11,7 @@ namespace distprof {
 namespace {
 
 // at::RecordFunctionCallback, as it is from torch 2.4 to 2.14.
-struct Callback {
+struct RangeCallback {
     std::unique_ptr<char> (*on_begin)(const void* range);
     void (*on_end)(const void* range, void* context);
     double sampling_probability = 1;
@@ -20,7 +20,7 @@ struct Callback {
 };
 
 struct Functions {
-    uint64_t (*add)(Callback);
+    uint64_t (*add)(RangeCallback);
     void (*remove)(uint64_t), (*disable)(uint64_t), (*enable)(uint64_t);
 } torch;
 
