@@ -154,6 +154,7 @@ def test_real_faults_are_followed_into_workers_and_threads(workspace):
         "SlowInputInLightMode": "waiting for DataLoader worker 0, which spent that time in",
         "SlowPrefetchThread": "waiting for its thread prefetcher, which spent that time in",
         "ThreadThatHoldsTheGil": "with its thread monitor, which kept running",
+        "WithoutDdp": "It spent that time in tokenize",
     }
     job = CASES / "jobs/planted_faults.py"
     result = workspace.run(sys.executable, job, *expected, env={"STEPS": "9"})

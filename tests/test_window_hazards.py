@@ -57,7 +57,8 @@ def test_the_end_of_a_window_or_block_keeps_no_local_alive(workspace):
 
 def test_interrupts_reach_the_program_and_leave_captures_working(workspace):
     source = """
-        def interrupt(number, frame): raise KeyboardInterrupt
+        class Interrupt(KeyboardInterrupt): pass  # A plain one in eval() sets Python's exit status.
+        def interrupt(number, frame): raise Interrupt
         signal.signal(signal.SIGALRM, interrupt)
         for number in range(300):
             try:

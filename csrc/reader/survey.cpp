@@ -35,6 +35,7 @@ Survey::Survey(std::vector<Traits> traits, Limits limits, uint8_t first_idle_sta
 
 void Survey::begin_thread(uint32_t tid) {
     thread_ = &segments[tid];
+    threads_steady_calls_ = &steady_calls_by_thread[tid];
     last_ns_ = thread_->empty() ? limits_.start_ns : thread_->back().start_ns;
     calls_.assign(1, {0, 0, last_ns_, kNothing, 0, false, false, false});
 }
@@ -122,8 +123,10 @@ void Survey::exit(int64_t time_ns) {
     if (!call.is_counted) return;
     Total& total = totals[call.function];
     total.calls += !is_before && call.start_ns < limits_.stop_ns;
-    total.steady_calls +=
+    const bool is_steady =
         call.start_ns >= limits_.steady_start_ns && call.start_ns < limits_.steady_stop_ns;
+    total.steady_calls += is_steady;
+    *threads_steady_calls_ += is_steady;
     if (call.node != calls_.back().node)
         tree[call.node].steady_ns += steady_part(std::max(call.start_ns, limits_.start_ns), end_ns);
     if (!--open_counts_[call.function]) {

@@ -62,6 +62,7 @@ public:
     std::vector<Total> totals;
     std::vector<Node> tree;  // Empty unless it was asked for.
     std::map<uint32_t, std::vector<Segment>> segments;
+    std::map<uint32_t, int64_t> steady_calls_by_thread;
 
 private:
     struct Call {
@@ -85,6 +86,7 @@ private:
     std::vector<uint32_t> open_counts_;  // So that recursion adds to a total once.
     std::vector<Call> calls_;            // The first stands for "outside any call".
     std::vector<Segment>* thread_ = nullptr;
+    int64_t* threads_steady_calls_ = nullptr;
     int64_t last_ns_ = 0;
 };
 

@@ -56,7 +56,9 @@ class Workspace:
     def run(self, *command, status=0, input=None, **options):
         process = self.start(*command, **options)
         stdout, stderr = process.communicate(input)
-        assert status is None or process.returncode == status, f"{stdout}\n{stderr}"
+        assert status is None or process.returncode == status, (
+            f"{process.returncode}: {stdout}\n{stderr}"
+        )
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
     def distprof(self, *arguments, **options):

@@ -32,6 +32,7 @@ _KINDS: dict[State, Kind] = {
 _IDLE = (State.WAITING, State.LOADER_WAIT)
 _LEAST_SHARE_OF_WAIT = 0.3
 _LIKE_SHARE = _RIVAL_SHARE = 0.5
+_LONGEST_RIVAL_SILENCE_NS = 1_000_000  # Between its calls, on average.
 _LONGEST_WAKING_NS = 20_000_000
 
 
@@ -93,6 +94,9 @@ def rival_thread(job: Job, source: Source) -> Cause | None:
         return None
     busy = {profile.functions[i] for i in np.flatnonzero(self_ns >= least_ns).tolist()}
     for tid, thread in profile.threads.items():
+        # So would a wait that is no call, as in `with lock` or `for line in pipe`.
+        if profile.steady_calls_by_thread[tid] * _LONGEST_RIVAL_SILENCE_NS < least_ns:
+            continue
         for doing, time_ns in thread.doings(np.array([start_ns]), np.array([stop_ns])).items():
             is_rival = thread is not profile.main and time_ns >= least_ns
             if is_rival and doing.function and doing.function in busy:

@@ -112,6 +112,7 @@ class Profile:
             b"".join(map(traits_of, self.functions)), limits, State.WAITING, has_tree
         )
         self.recompiles = source.feed(survey, RECOMPILE_INSTANT)
+        self.steady_calls_by_thread = survey.steady_calls_by_thread
         self.totals = np.frombuffer(survey.totals(), np.int64).reshape(-1, len(TOTALS))
         # A row for each path of calls: its parent, its function, and its steady total time.
         self.tree = np.frombuffer(survey.tree(), np.int64).reshape(-1, 3)

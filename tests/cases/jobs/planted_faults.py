@@ -312,6 +312,14 @@ class OneLongPause(Job):
 class WithoutDdp(Job):
     ranks, culprits, function = 3, [1], "tokenize"
 
+    def train(self):
+        def listen(lock):
+            with lock, lock:  # A wait that is no call looks like running Python.
+                pass
+
+        threading.Thread(target=listen, args=[threading.Lock()], daemon=True).start()
+        return super().train()
+
     def compute(self, step, batch):
         tokenize(0.06 * self.is_faulty)
         self.model.module(batch).backward()
