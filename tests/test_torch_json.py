@@ -136,7 +136,7 @@ def test_broken_metadata_garbage_and_a_cut_cost_only_their_events(tmp_path):
     )
     trace = export(tmp_path, text[: text.rindex('"args"')])
     assert set(trace.counts) == {"first", "second"}
-    assert trace.losses == {"unreadable_torch_events": 3}
+    assert trace.losses == {"unreadable_torch_events": 3, "truncated_traces": 1}
 
 
 @pytest.mark.parametrize(

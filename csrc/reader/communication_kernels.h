@@ -14,7 +14,7 @@ struct CommunicationKernel {
     // torch's range around the launch, such as nccl:all_reduce. Without one, the launch itself.
     std::string call_name;
     int64_t call_start_ns;
-    std::string arguments;  // The kernel's, as strict JSON, or empty.
+    std::string arguments, call_arguments;  // As strict JSON, or empty.
 };
 
 std::vector<CommunicationKernel> communication_kernels(const TorchTrace& trace);

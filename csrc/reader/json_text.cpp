@@ -222,6 +222,26 @@ bool JsonScanner::container(char closer, std::string* out, int depth) {
     return true;
 }
 
+// Where the value of the first such key begins.
+size_t find_value(std::string_view text, std::string_view quoted_key, size_t from) {
+    while ((from = text.find(quoted_key, from)) != text.npos) {
+        JsonScanner scanner(text, from += quoted_key.size());
+        if (scanner.take(':')) return scanner.position();
+    }
+    return text.npos;
+}
+
+std::optional<int64_t> find_integer(std::string_view text, std::string_view quoted_key) {
+    const size_t position = find_value(text, quoted_key);
+    if (position == text.npos) return std::nullopt;
+    const std::string_view word = JsonScanner(text, position).string_or_word().value_or("");
+    int64_t value = 0;
+    if (std::from_chars(word.data(), word.data() + word.size(), value).ec != std::errc{}) {
+        return std::nullopt;
+    }
+    return value;
+}
+
 bool copy_json_object(std::string& out, std::string_view object) {
     JsonScanner scanner(object);
     return scanner.peek() == '{' && scanner.value(&out);

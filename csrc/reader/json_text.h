@@ -1,6 +1,7 @@
 // The one place where text becomes JSON, and where doubtful JSON becomes strict JSON.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -44,6 +45,10 @@ private:
     std::string_view text_;
     size_t position_;
 };
+
+// Where the value of the first such key begins, or npos.
+size_t find_value(std::string_view text, std::string_view quoted_key, size_t from = 0);
+std::optional<int64_t> find_integer(std::string_view text, std::string_view quoted_key);
 
 // The object as strict JSON. False, with `out` unspecified, if it is not an object.
 bool copy_json_object(std::string& out, std::string_view object);

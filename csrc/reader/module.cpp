@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "reader/chosen_bindings.h"
 #include "reader/collective_export.h"
 #include "reader/communication_kernels.h"
 #include "reader/notes_file.h"
@@ -128,14 +129,14 @@ void bind_stream_files(py::module_& module) {
         });
 }
 
-// Keeps the text alive and in place.
 struct OwnedTorchTrace {
-    explicit OwnedTorchTrace(const py::buffer& buffer) : text(buffer.request()) {
+    explicit OwnedTorchTrace(const py::function& read) {
         const py::gil_scoped_release release;
-        trace.emplace(std::string_view(static_cast<const char*>(text.ptr),
-                                       static_cast<size_t>(text.size * text.itemsize)));
+        trace.emplace([&read](std::string& text) {
+            const py::gil_scoped_acquire acquire;
+            text += std::string_view(py::bytes(read()));
+        });
     }
-    py::buffer_info text;
     std::optional<TorchTrace> trace;
 };
 
@@ -152,13 +153,17 @@ void bind_torch_trace(py::module_& module) {
         .def_property_readonly("pid", text(&Kernel::pid))
         .def_property_readonly("tid", text(&Kernel::tid))
         .def_property_readonly("call_name", text(&Kernel::call_name))
+        .def_property_readonly("call_arguments", text(&Kernel::call_arguments))
         .def_property_readonly("arguments", text(&Kernel::arguments));
 
     using Self = const OwnedTorchTrace&;
-    py::class_<OwnedTorchTrace>(module, "TorchTrace")
-        .def(py::init<py::buffer>())
+    py::class_<OwnedTorchTrace>(module, "TorchTrace", py::buffer_protocol())
+        .def(py::init<py::function>())
+        .def_buffer([](Self self) { return event_buffer(*self.trace); })
         .def_property_readonly("base_ns", [](Self self) { return self.trace->base_ns; })
-        .def_property_readonly("rank", [](Self self) { return self.trace->rank; })
+        .def_property_readonly("is_cut_short", [](Self self) { return self.trace->is_cut_short; })
+        .def("surroundings", [](Self self) { return decode(self.trace->surroundings); })
+        .def("size_bytes", [](Self self) { return self.trace->size_bytes(); })
         .def_property_readonly("repaired_events",
                                [](Self self) { return self.trace->repaired_events; })
         .def_property_readonly("unreadable_events",
@@ -210,11 +215,16 @@ void bind_torch_trace(py::module_& module) {
                      return py::make_tuple(decode(label.category), decode(label.name));
                  });
              })
-        .def("event_rows", [](Self self) { return event_rows(*self.trace); })
+        .def(
+            "choose",
+            [](Self self, const py::buffer& indexes, const std::vector<ClockPairs>& clocks) {
+                return choose(*self.trace, indexes, clocks);
+            },
+            py::keep_alive<0, 1>(), py::keep_alive<0, 2>())
         .def("arguments",
              [](Self self, const std::vector<size_t>& indexes) {
                  return list_of(indexes, [&](size_t index) {
-                     return py::bytes(self.trace->events.at(index).arguments);
+                     return py::bytes(self.trace->arguments(self.trace->events.at(index)));
                  });
              })
         .def("communication_kernels", [](Self self) { return communication_kernels(*self.trace); })
@@ -326,15 +336,13 @@ void bind_export(py::module_& module) {
 
     py::class_<ProcessExport>(module, "ProcessExport")
         .def(py::init<Output&, int64_t>(), py::keep_alive<1, 2>())
-        .def(
-            "add_torch",
-            [](ProcessExport& self, const OwnedTorchTrace& trace,
-               const std::vector<std::optional<ProcessExport::ThreadKey>>& targets,
-               const std::vector<ClockPairs>& clocks) {
-                const py::gil_scoped_release release;
-                self.add_torch(*trace.trace, targets, {clocks.begin(), clocks.end()});
-            },
-            py::keep_alive<1, 2>())
+        .def("add_torch",
+             [](ProcessExport& self, const OwnedTorchTrace& trace,
+                const std::vector<std::optional<ProcessExport::ThreadKey>>& targets,
+                const std::vector<ClockPairs>& clocks, bool has_calls) {
+                 const py::gil_scoped_release release;
+                 self.add_torch(*trace.trace, targets, {clocks.begin(), clocks.end()}, has_calls);
+             })
         .def("add_calls", add_calls)
         .def("finish", &ProcessExport::finish, WithoutGil());
 
@@ -359,6 +367,7 @@ PYBIND11_MODULE(_reader, module, py::mod_gil_not_used()) {
     module.attr("OPERATIONS") = list_of(format::kOperationNames, as_text);
     module.attr("END_SOURCES") = list_of(format::kEndSourceNames, as_text);
     bind_stream_files(module);
+    bind_chosen_events(module);
     bind_torch_trace(module);
     bind_export(module);
     bind_survey(module);

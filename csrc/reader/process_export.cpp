@@ -9,11 +9,13 @@ namespace {
 // The most that clock error is allowed to explain. Times on a device are never changed.
 constexpr int64_t kHostSlackNs = 1000;
 
+constexpr size_t kRangesPerBatch = 4096;
+
 }  // namespace
 
 void ProcessExport::add_torch(const TorchTrace& trace,
                               const std::vector<std::optional<ThreadKey>>& targets,
-                              std::vector<ClockMap> clocks) {
+                              std::vector<ClockMap> clocks, bool has_calls) {
     const size_t first_label = labels_.size();
     for (const TorchTrace::Label& label : trace.labels) {
         labels_.push_back(ChromeJson::label(label.category, label.name));
@@ -24,18 +26,31 @@ void ProcessExport::add_torch(const TorchTrace& trace,
     };
 
     // A device may work on after the end, at what it was given before.
-    std::vector<bool> was_launched_in_time(trace.events.size());
-    for (const TorchTrace::Flow& flow : trace.flows) {
+    const std::vector<TorchTrace::Flow> flows = trace.flows();
+    std::vector<bool> was_launched_in_time(trace.events.size()), has_flow(trace.events.size());
+    for (const TorchTrace::Flow& flow : flows) {
+        has_flow[flow.from] = has_flow[flow.to] = true;
         was_launched_in_time[flow.to] = convert(trace.events[flow.from].start_ns) < end_ns_;
     }
 
-    std::vector<const Range*> range_of_event(trace.events.size());
+    std::vector<const Output::SliceStart*> start_of_event(trace.events.size());
+    int64_t earliest_ns = INT64_MIN;
     for (size_t index = 0; index < trace.events.size(); ++index) {
         const TorchTrace::Event& event = trace.events[index];
         const TorchTrace::Label& label = trace.labels[event.label];
         const std::optional<ThreadKey>& target = targets.at(event.track);
         const bool is_device = trace.tracks[event.track].is_device;
-        const int64_t start_ns = convert(event.start_ns);
+        if (!has_calls && torch_ranges_.size() == kRangesPerBatch) write_ranges();
+
+        // Perfetto binds an arrow to the innermost slice at its time. So on the host, whatever
+        // starts together with an arrow's slice and inside it starts a nanosecond later.
+        if (is_device || !index || trace.events[index - 1].track != event.track) {
+            earliest_ns = INT64_MIN;
+        }
+        earliest_ns = std::max(earliest_ns, event.start_ns);
+        const int64_t start_ns = convert(earliest_ns);
+        earliest_ns += has_flow[index];
+
         const int64_t end_ns = std::max(start_ns, convert(event.start_ns + event.duration_ns));
         const bool is_late =
             is_device ? start_ns > output_.settings.until_ns && !was_launched_in_time[index]
@@ -47,23 +62,23 @@ void ProcessExport::add_torch(const TorchTrace& trace,
         const std::string& encoded = labels_[first_label + event.label];
         if (event.phase != 'X') {
             output_.point(event.phase, encoded, output_.track(target->first, target->second),
-                          start_ns, event.arguments);
+                          start_ns, trace.arguments(event));
             continue;
         }
-        Range& range = torch_ranges_.emplace_back();
+        auto& [range, arguments, flow_end] = torch_ranges_.emplace_back();
         range.is_unfinished = !is_device && end_ns > end_ns_;
         range.start.time_ns = start_ns;
         range.end.time_ns = range.is_unfinished ? end_ns_ : end_ns;
         range.label = &encoded;
-        range.arguments = event.arguments;
+        range.arguments = arguments = trace.arguments(event);
         range.stands_aside = is_device && !is_device_work(label.category);
         Thread& thread = threads_[*target];
         thread.ranges.push_back(&range);
         thread.is_device = is_device;
-        range_of_event[index] = &range;
+        if (has_flow[index]) start_of_event[index] = flow_end = &flow_ends_.emplace_back();
     }
-    for (const TorchTrace::Flow& flow : trace.flows) {
-        const Range *from = range_of_event[flow.from], *to = range_of_event[flow.to];
+    for (const TorchTrace::Flow& flow : flows) {
+        const auto *from = start_of_event[flow.from], *to = start_of_event[flow.to];
         if (from && to) flows_.push_back({&labels_[first_label + flow.label], from, to});
     }
 }
@@ -110,14 +125,21 @@ void ProcessExport::add_calls(const CallsFile& calls, StreamView stream,
     }
 }
 
-void ProcessExport::finish() {
+void ProcessExport::write_ranges() {
     for (auto& [key, thread] : threads_) {
-        assign_lanes(thread.ranges, thread.is_device ? 0 : kHostSlackNs);
+        assign_lanes(thread.ranges, thread.is_device ? 0 : kHostSlackNs, thread.open_ends);
         output_.ranges(key.first, key.second, thread.ranges);
+        thread.ranges.clear();
     }
-    for (const auto& [label, from, to] : flows_) {
-        output_.flow(*label, {from->track, from->start.time_ns}, {to->track, to->start.time_ns});
+    for (const auto& [range, arguments, flow_end] : torch_ranges_) {
+        if (flow_end) *flow_end = {range.track, range.start.time_ns};
     }
+    torch_ranges_.clear();
+}
+
+void ProcessExport::finish() {
+    write_ranges();
+    for (const auto& [label, from, to] : flows_) output_.flow(*label, *from, *to);
 }
 
 }  // namespace distprof

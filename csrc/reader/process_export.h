@@ -19,9 +19,10 @@ public:
     // Events on the host end at `end_ns`; a device may work on.
     ProcessExport(Output& output, int64_t end_ns) : output_(output), end_ns_(end_ns) {}
 
-    // `targets` says where each of the trace's tracks goes, if anywhere.
+    // `targets` says where each of the trace's tracks goes, if anywhere. Without `has_calls`, the
+    // events need not wait for add_calls, and are written as they come.
     void add_torch(const TorchTrace& trace, const std::vector<std::optional<ThreadKey>>& targets,
-                   std::vector<ClockMap> clocks);
+                   std::vector<ClockMap> clocks, bool has_calls);
 
     // After add_torch. `on_chunk` is called for each chunk read.
     void add_calls(const CallsFile& calls, StreamView stream,
@@ -32,17 +33,26 @@ public:
 private:
     struct Thread {
         std::vector<Range*> ranges;
+        OpenEnds open_ends;
         bool is_device = false;
+    };
+    struct TorchRange {
+        Range range;
+        std::string arguments;
+        Output::SliceStart* flow_end = nullptr;  // Set once the range is written.
     };
     struct Flow {
         const std::string* label;
-        const Range *from, *to;
+        const Output::SliceStart *from, *to;
     };
+
+    void write_ranges();
 
     Output& output_;
     const int64_t end_ns_;
     std::deque<std::string> labels_;
-    std::deque<Range> torch_ranges_;
+    std::deque<TorchRange> torch_ranges_;
+    std::deque<Output::SliceStart> flow_ends_;
     std::vector<Flow> flows_;
     Spans spans_;
     std::map<ThreadKey, Thread> threads_;

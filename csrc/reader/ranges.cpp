@@ -54,7 +54,7 @@ void RangeProbe::advance(int64_t time_ns, const Context& before, const Context& 
     previous_ = {0, {}, true, time_ns, before};
 }
 
-void assign_lanes(std::vector<Range*>& ranges, int64_t slack_ns) {
+void assign_lanes(std::vector<Range*>& ranges, int64_t slack_ns, OpenEnds& open_ends) {
     for (Range* range : ranges) {
         range->stands_aside = range->stands_aside || !fit_among_calls(*range, slack_ns) ||
                               range->start.context.depth >= kCallsPerTrack;
@@ -64,7 +64,7 @@ void assign_lanes(std::vector<Range*>& ranges, int64_t slack_ns) {
                std::tie(right->start.time_ns, left->end.time_ns);
     });
 
-    std::vector<std::vector<int64_t>> open_ends(1);
+    if (open_ends.empty()) open_ends.emplace_back();
     for (Range* range : ranges) {
         int64_t& end_ns = range->end.time_ns;
         for (range->lane = range->stands_aside;; ++range->lane) {

@@ -62,7 +62,9 @@ private:
 
 // Sorts the ranges outermost first, and gives each the first lane on which it nests. Lane 0 is the
 // thread's own track. An edge may move inward by up to `slack_ns`, to make up for clock error.
-void assign_lanes(std::vector<Range*>& ranges, int64_t slack_ns);
+// A thread's ranges may come in several batches, in order, with the same `open_ends`.
+using OpenEnds = std::vector<std::vector<int64_t>>;
+void assign_lanes(std::vector<Range*>& ranges, int64_t slack_ns, OpenEnds& open_ends);
 
 // Perfetto flattens anything nested deeper than 512. The rest is left for ranges.
 constexpr uint32_t kCallsPerTrack = 480;

@@ -146,22 +146,4 @@ void Survey::end_thread(int64_t time_ns) {
     }
 }
 
-void Survey::add_slices(uint32_t tid, size_t count, const int64_t* functions,
-                        const int64_t* starts_ns, const int64_t* ends_ns) {
-    begin_thread(tid);
-    std::vector<int64_t> open_ends;
-    for (size_t index = 0; index <= count; ++index) {
-        while (!open_ends.empty() && (index == count || open_ends.back() <= starts_ns[index])) {
-            exit(open_ends.back());
-            open_ends.pop_back();
-        }
-        if (index == count) break;
-        enter(static_cast<uint32_t>(functions[index]), starts_ns[index]);
-        // One that crosses its parent's end is cut there.
-        open_ends.push_back(
-            std::min(ends_ns[index], open_ends.empty() ? INT64_MAX : open_ends.back()));
-    }
-    end_thread(last_ns_);
-}
-
 }  // namespace distprof

@@ -52,10 +52,6 @@ public:
     void exit_all(int64_t time_ns);
     void end_thread(int64_t time_ns);
 
-    // For slices that are in order of their start, outermost first.
-    void add_slices(uint32_t tid, size_t count, const int64_t* functions, const int64_t* starts_ns,
-                    const int64_t* ends_ns);
-
     size_t depth() const { return calls_.size() - 1; }
     const Limits& limits() const { return limits_; }
 

@@ -7,7 +7,6 @@
 #include <array>
 
 #include "reader/recorded_survey.h"
-#include "reader/torch_trace.h"
 
 namespace distprof {
 
@@ -23,19 +22,6 @@ std::vector<Item> items_of(std::string_view bytes) {
     std::vector<Item> items(bytes.size() / sizeof(Item));
     std::copy_n(bytes.data(), items.size() * sizeof(Item), reinterpret_cast<char*>(items.data()));
     return items;
-}
-
-inline py::bytes event_rows(const TorchTrace& trace) {
-    struct EventRow {
-        int64_t start_ns, duration_ns;
-        uint32_t track, label;
-    };
-    std::vector<EventRow> rows;
-    rows.reserve(trace.events.size());
-    for (const auto& event : trace.events) {
-        rows.push_back({event.start_ns, event.duration_ns, event.track, event.label});
-    }
-    return bytes_of_items(rows);
 }
 
 inline Survey make_survey(std::string_view traits, const std::array<int64_t, 4>& limits,
@@ -66,17 +52,10 @@ inline py::list survey_recording(Survey& survey, const CallsFile& calls,
     return found;
 }
 
-inline void survey_slices(Survey& survey, uint32_t tid, std::string_view columns) {
-    const std::vector<int64_t> values = items_of<int64_t>(columns);
-    const size_t count = values.size() / 3;
-    survey.add_slices(tid, count, values.data(), values.data() + count, values.data() + 2 * count);
-}
-
 inline void bind_survey(py::module_& module) {
     py::class_<Survey>(module, "Survey")
         .def(py::init(&make_survey))
         .def("add_calls", survey_recording)
-        .def("add_slices", survey_slices)
         .def("totals", [](const Survey& self) { return bytes_of_items(self.totals); })
         .def("tree", [](const Survey& self) { return bytes_of_items(self.tree); })
         .def("segments", [](const Survey& self) {

@@ -1,20 +1,18 @@
-// Reads the Chrome JSON that torch.profiler writes. A damaged event costs only that event.
+// The events of a Chrome JSON trace, in a small fraction of the text's size.
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <unordered_map>
 #include <vector>
 
+#include "reader/packed_texts.h"
+
 namespace distprof {
 
-class JsonScanner;
-
-// Holds views into the text, which must outlive it.
 class TorchTrace {
 public:
     // A pid can be both a process and a device index, as for a container's first process.
@@ -25,10 +23,11 @@ public:
     struct Label {
         std::string category, name;
     };
+    // timeline/torch_columns.py reads these in place.
     struct Event {
         int64_t start_ns, duration_ns;  // From base_ns.
-        std::string_view arguments;
         uint32_t track, label;
+        uint32_t packed_arguments;
         char phase;  // X, i or C.
     };
     // An arrow between two events, by their index.
@@ -38,50 +37,52 @@ public:
     struct Metadata {
         std::string pid, tid, name, arguments;
     };
+    // Appends the text's next piece, or nothing at its end.
+    using Read = std::function<void(std::string&)>;
 
-    // Throws BadInput if the text has no list of events.
-    explicit TorchTrace(std::string_view text);
+    // Throws BadInput if the text has no list of events. A damaged event costs only that event.
+    explicit TorchTrace(const Read& read);
 
     int64_t base_ns = 0;
-    int64_t rank = -1;
+    std::string surroundings;  // The text before and after the list of events.
     std::vector<Track> tracks;
     std::vector<Label> labels;
     std::vector<Event> events;  // By track, then outermost first.
-    std::vector<Flow> flows;
     std::vector<Metadata> metadata;
     size_t repaired_events = 0;
     size_t unreadable_events = 0;
+    bool is_cut_short = false;
+
+    std::string arguments(const Event& event) const {
+        return packed_arguments_.text(event.packed_arguments);
+    }
+    // What ties a kernel to the call that launched it.
+    std::optional<int64_t> correlation_of(const Event& event) const;
+    std::vector<Flow> flows() const;
+    size_t size_bytes() const;
 
     // torch writes "unknown" for names that it cannot encode. Keyed by External id.
     void restore_names(const std::unordered_map<int64_t, std::string>& names);
 
 private:
-    struct Fields {
-        std::string_view ph, cat, name, pid, tid, ts, dur, id, args;
-    };
+    friend class TorchParser;
+
+    static constexpr uint32_t kNoTrack = UINT32_MAX;
     struct FlowPoint {
-        std::string_view pid, tid, id;
-        int64_t time_ns;
-        uint32_t label;
-        bool is_start;
+        int64_t id, time_ns;
+        uint32_t thread, label;
+
+        bool operator<(const FlowPoint& other) const {
+            return std::pair(label, id) < std::pair(other.label, other.id);
+        }
     };
 
-    size_t read_events(size_t position);
-    bool read_fields(JsonScanner& scanner, Fields& fields, bool distrusts_name) const;
-    bool add(const Fields& fields);
-    uint32_t label_of(const Fields& fields);
-    void match_flows();
-    void separate_flow_ends();
-    int64_t event_at(const FlowPoint& point) const;
+    int64_t event_at(const FlowPoint& point, bool is_start) const;
 
-    const std::string_view text_;
-    std::map<std::tuple<std::string_view, std::string_view, bool>, uint32_t> track_indexes_;
-    std::unordered_map<std::string_view, std::map<std::string_view, uint32_t>> label_indexes_;
-    std::vector<FlowPoint> flow_points_;
+    PackedTexts packed_arguments_;
+    std::vector<uint32_t> thread_tracks_;  // Two for each pid and tid: on the host, on a device.
+    std::vector<FlowPoint> flow_starts_, flow_ends_;
 };
-
-// What ties a kernel to the call that launched it.
-std::optional<int64_t> correlation_of(const TorchTrace::Event& event);
 
 // Work on a device, as opposed to the annotations and waits that are drawn over it.
 bool is_device_work(std::string_view category);

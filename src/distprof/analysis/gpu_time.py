@@ -30,7 +30,7 @@ def _covered_ns(*parts: Integers) -> int:
 
 
 def _intervals(columns: Columns) -> Integers:
-    intervals: Integers = np.c_[columns.starts, columns.ends]
+    intervals: Integers = columns.intervals
     return intervals
 
 

@@ -55,11 +55,11 @@ class Totals:
     def add_slices(self, columns: Columns, source: Source, steady: tuple[int, int]) -> None:
         if not len(columns):
             return
-        limits = source.start_ns, max(source.stop_ns, int(columns.ends.max())), *steady
+        limits = source.start_ns, max(source.stop_ns, columns.chosen().span()[1]), *steady
         survey = _reader.Survey(
             _PLAIN_TRAITS * (len(columns.labels) + 1), limits, State.WAITING, False
         )
-        columns.feed(survey, int)
+        columns.chosen().feed(survey)
         rows = np.frombuffer(survey.totals(), np.int64).reshape(-1, len(TOTALS))[1:]
         used = np.flatnonzero(rows[:, 0])
         self.add([columns.labels[index][1] for index in used], rows[used])
@@ -91,7 +91,9 @@ def _add_hidden_waits(job: Job, source: Source, row: Integers) -> None:
 
 
 def operators_in(columns: Columns) -> Columns:
-    return columns.labelled(lambda category, name: category in _OPERATOR_CATEGORIES)
+    return columns.labelled(
+        lambda category, name: category in _OPERATOR_CATEGORIES and "ProfilerStep#" not in name
+    )
 
 
 def kernels_in(columns: Columns) -> Columns:

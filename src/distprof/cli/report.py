@@ -45,6 +45,9 @@ def read_report(inputs: Sequence[Path]) -> Report:
     cut = cuts.to_windows(timeline)
     for warning in [*timeline.warnings, *cut.warnings]:
         messages.warn(warning)
+    for file in timeline.torch_files:
+        if (count := file.unreadable_events - file.is_cut_short) > 0:
+            messages.warn(f"{count:,} of the events in {file.path} could not be read.")
     return report_of(Job(timeline, cut))
 
 

@@ -165,18 +165,19 @@ class Feeder:
                 self._lose("gpu_windows_cut_short", target)
         trace.restore_names(window.names)
         targets = self.tracks.place_torch(trace, target.pid, target)
-        export.add_torch(trace, targets, [to_ticks, process.clock.pairs()])
+        export.add_torch(trace, targets, [to_ticks, process.clock.pairs()], True)
         self._count_torch(trace)
 
     def _feed_torch_file(self, file: TorchFile) -> None:
-        trace = read_torch_trace(file.path)
+        trace = file.trace()
         owner = "" if file.rank is None else f"rank {file.rank}"
-        same_rate = [(file.first_ns + step, file.start_ns + step) for step in (0, 1)]
         export = _reader.ProcessExport(self._output, _NEVER_NS)
-        export.add_torch(trace, self.tracks.place_torch(trace, file.path, owner), [same_rate])
+        export.add_torch(
+            trace, self.tracks.place_torch(trace, file.path, owner), [file.clock], False
+        )
         export.finish()
         self._count_torch(trace)
-        for pid in {kernel.pid for kernel in file.communication_kernels}:
+        for pid in file.communicating_pids:
             self._pids[file.path, pid] = self.tracks.process((file.path, pid), pid, owner).pid
 
     def _lose(self, kind: str, process: TraceProcess) -> None:

@@ -74,16 +74,45 @@ class CommunicationKernel:
     tid: str
     call_name: str
     arguments: str
+    call_arguments: str
+
+class ChosenEvents:
+    """See csrc/reader/chosen_events.h. Bytes hold a 64-bit integer for each event."""
+
+    def span(self) -> tuple[int, int]: ...
+    def feed(self, survey: Survey, /) -> None: ...
+    def times(self, at_end: bool, /) -> bytes: ...
+    def integers(self, quoted_key: str, /) -> bytes:
+        """The argument of that name, or -1."""
+
+    def write(
+        self,
+        labels: Sequence[tuple[str, str]],
+        base_ns: int,
+        last_flow_id: int,
+        write: Callable[[memoryview], object],
+        /,
+    ) -> int:
+        """See csrc/reader/torch_json.h."""
 
 class TorchTrace:
     """Its times are nanoseconds from base_ns."""
 
     base_ns: int
-    rank: int
+    is_cut_short: bool
     event_count: int
     repaired_events: int
     unreadable_events: int
-    def __init__(self, text: Buffer, /) -> None: ...
+    def __init__(self, read: Callable[[], bytes], /) -> None:
+        """`read` gives the text's next piece, or nothing at its end."""
+
+    def __buffer__(self, flags: int, /) -> memoryview:
+        """Each Event of csrc/reader/torch_trace.h, in place."""
+
+    def surroundings(self) -> str:
+        """The text before and after the list of events."""
+
+    def size_bytes(self) -> int: ...
     def first_ns(self) -> int | None: ...
     def last_runtime_call_ns(self) -> int | None: ...
     def tracks(self) -> list[tuple[str, str, bool]]:
@@ -95,9 +124,7 @@ class TorchTrace:
     def labels(self) -> list[tuple[str, str]]:
         """A category and a name."""
 
-    def event_rows(self) -> bytes:
-        """An EventRow of csrc/reader/survey_bindings.h for each event."""
-
+    def choose(self, indexes: Buffer, clocks: Sequence[_ClockPairs], /) -> ChosenEvents: ...
     def arguments(self, indexes: Sequence[int], /) -> list[bytes]: ...
     def clock_anchors(self) -> list[tuple[int, int]]: ...
     def communication_kernels(self) -> list[CommunicationKernel]: ...
@@ -119,9 +146,6 @@ class Survey:
         /,
     ) -> list[tuple[int, bytes]]:
         """Returns the time and arguments of each instant that has that name."""
-
-    def add_slices(self, tid: int, columns: bytes, /) -> None:
-        """All the functions, all the starts, and then all the ends, as 64-bit integers."""
 
     def totals(self) -> bytes: ...
     def tree(self) -> bytes: ...
@@ -165,6 +189,7 @@ class ProcessExport:
         trace: TorchTrace,
         targets: Sequence[tuple[int, int] | None],
         clocks: Sequence[_ClockPairs],
+        has_calls: bool,
         /,
     ) -> None:
         """`targets` holds a pid and tid for each track. Times pass through each clock in turn."""

@@ -1,12 +1,15 @@
 """Finds the recordings and traces that the user's paths stand for."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from distprof import layout
 from distprof.errors import InputError, reason
+from distprof.timeline.trace_text import text_of
 
 _DEEPEST_SEARCH = 3  # As in hosts/NAME/runs/trace.distprof.
+_TRACE_START = re.compile(rb'\s*(\{.*"(traceEvents|deviceProperties)"|\[\s*\{.*"ph")', re.DOTALL)
 
 
 def find_inputs(paths: Iterable[Path], output: Path | None) -> list[Path]:
@@ -28,15 +31,11 @@ def _expand(path: Path, output: Path | None) -> list[Path]:
     if not path.is_dir():
         path.stat()
         return [path]
-    found = _recordings_in(path, _DEEPEST_SEARCH) or [
-        entry
-        for entry in _entries_of(path)
-        if layout.split_trace_name(entry.name)[1] and entry.is_file() and entry.resolve() != output
-    ]
+    found = _recordings_in(path, _DEEPEST_SEARCH) or _traces_in(path, output, _DEEPEST_SEARCH)
     if not found:
         raise InputError(
             f"{path} is not a recording, and holds no traces. "
-            "Give the .distprof folder that a traced run left beside its trace."
+            "Give the .distprof folder that a traced run left beside its trace, or torch's traces."
         )
     return found
 
@@ -52,3 +51,23 @@ def _recordings_in(folder: Path, depth: int) -> list[Path]:
         return [folder]
     inner = (e for e in entries if depth and e.is_dir() and e.suffix != layout.PREVIOUS_SUFFIX)
     return [recording for entry in inner for recording in _recordings_in(entry, depth - 1)]
+
+
+def _traces_in(folder: Path, output: Path | None, depth: int) -> list[Path]:
+    """Those in the folder, or else those in its folders, as when each rank has one."""
+    entries = [entry for entry in _entries_of(folder) if entry.resolve() != output]
+    inner = (entry for entry in entries if depth and entry.is_dir())
+    return [entry for entry in entries if entry.is_file() and _is_trace(entry)] or [
+        trace for entry in inner for trace in _traces_in(entry, output, depth - 1)
+    ]
+
+
+def _is_trace(path: Path) -> bool:
+    """By its name, so that a damaged one is reported, or else by how it begins."""
+    if path.name.lower().endswith((".json", ".json.gz")):
+        return True
+    try:
+        with path.open("rb") as file:
+            return bool(_TRACE_START.match(next(text_of(file), b"")))
+    except (OSError, ValueError):
+        return False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import re
 import sys
@@ -11,32 +10,31 @@ from typing import Any
 
 import numpy as np
 
-from distprof.timeline import _reader
+from distprof.errors import InputError
+from distprof.timeline import _reader, profiled_collectives, profiled_steps
 from distprof.timeline.collectives import (
     END_SOURCES,
     OPERATIONS,
     Integers,
     Member,
     Rows,
+    is_point_to_point,
     new_rows,
 )
 from distprof.timeline.functions import Function, function_of
 from distprof.timeline.process import Role
 from distprof.timeline.sources import Instants, Source
 from distprof.timeline.torch_columns import Columns
-from distprof.timeline.torch_file import TorchFile, metadata_names, read_torch_trace
+from distprof.timeline.torch_file import BOOKKEEPING_PIDS, TorchFile, metadata_names
 
 _OUR_CALLS = ("python", "c", "gc")
 _TORCH_CALLS = ("python_function", "user_annotation", "cpu_op", "Operator")
+_DEVICE_CATEGORIES = ("kernel", "Kernel", "gpu_memcpy", "gpu_memset", "cuda_runtime")
+_ADDRESS = re.compile(" at 0x[0-9a-f]+(?=>)")
 _OUR_NAME = re.compile(r"(.*?) \((.*):(\d{1,9})\)", re.DOTALL)
 _TORCH_NAME = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
 _STEP_NAME = re.compile(r"(?:step |ProfilerStep#)(\d{1,15})")
 _LIBRARY_PREFIX = "<frozen>"
-
-
-@functools.lru_cache(maxsize=1)  # So that many files fit in memory.
-def _columns_of(file: TorchFile) -> Columns:
-    return Columns.of(read_torch_trace(file.path), file.start_ns - file.first_ns)
 
 
 class JsonSource(Source):
@@ -45,48 +43,50 @@ class JsonSource(Source):
         self._file, self._pids = file, pids
         own = self._own()
         description = re.sub(r"^rank \d+ ", "", name)
-        main = next((pid for pid, _, is_device in own.tracks if pid in pids and not is_device), "")
         keys: list[Hashable] = [(file.path, pid) for pid in pids or {t[0] for t in own.tracks}]
-        span = (int(own.starts.min()), int(own.ends.max())) if len(own) else (0, 0)
-        main_tid = next((i for i, t in enumerate(own.tracks) if t[:2] == (main, main)), 0)
-        super().__init__(name, description, role, main_tid, *span, _steps_in(own), keys)
+        span, steps = own.chosen().span(), _steps_in(own)
+        super().__init__(name, description, role, _main_track(own), *span, steps, keys)
+        if not file.is_ours:
+            self.steps = profiled_steps.corrected(self.steps, own)
+            self.needs_stages_inferred = True
 
     def _own(self) -> Columns:
-        columns = _columns_of(self._file)
-        if self._pids:
-            return columns.on_tracks(lambda pid, tid, is_device: pid in self._pids)
-        return columns.on_tracks(lambda pid, tid, is_device: pid not in ("Spans", "Traces", ""))
+        return Columns.of(
+            self._file.trace(),
+            [self._file.clock],
+            lambda pid: pid in self._pids if self._pids else pid not in BOOKKEEPING_PIDS,
+        )
 
     def functions(self) -> list[Function]:
         own_files = self._file.summary.get("own_files") if self._file.summary else None
         own_files = set(map(str, own_files)) if isinstance(own_files, list) else None
-        labels = _columns_of(self._file).labels
+        labels = self._own().labels
         return [function_of(None), *(_function(*label, own_files) for label in labels)]
 
     def feed(self, survey: _reader.Survey, instant_name: str) -> Instants:
-        categories = _OUR_CALLS if self._file.summary else _TORCH_CALLS
-        own = self._own()
+        categories = _OUR_CALLS if self._file.is_ours else _TORCH_CALLS
         sampled = {k for k, name in self._names().items() if name.endswith(" sampled")}
-        calls = own.labelled(lambda kind, name: kind in categories and not _STEP_NAME.match(name))
-        calls.on_tracks(lambda *track: not track[2] and track[:2] not in sampled).feed(survey, int)
-        instants = own.labelled(lambda category, name: name == instant_name)
+        calls = self._own().on_tracks(lambda *track: not track[2] and track[:2] not in sampled)
+        calls = calls.labelled(lambda kind, name: kind in categories and not _STEP_NAME.match(name))
+        calls.chosen().feed(survey)
+        instants = self._own().labelled(lambda category, name: name == instant_name)
         return list(zip(instants.starts.tolist(), instants.arguments(), strict=True))
 
     def thread_name(self, tid: int) -> str | None:
-        return self._names().get(_columns_of(self._file).tracks[tid][:2])
+        return self._names().get(self._own().tracks[tid][:2])
 
     def _names(self) -> dict[tuple[str, str | None], str]:
-        return metadata_names(_columns_of(self._file).trace)
+        return metadata_names(self._file.trace())
 
     def torch_events(self) -> Iterator[Columns]:
         yield self._own()
 
     def collectives(self) -> Iterator[tuple[Member, Rows]]:
         """Those that distprof drew, or gloo's ranges. The timeline has read NCCL's already."""
-        if self._file.summary:
+        if self._file.is_ours:
             found = self._own().labelled(lambda category, name: category == "collective")
         else:
-            found = self._own().labelled(lambda category, name: name.startswith("gloo:"))
+            found = self._own().on_host().labelled(lambda _, name: name.startswith("gloo:"))
         arguments = [_object_in(text) for text in found.arguments()]
         groups = np.array([str(each.get("group", "")) for each in arguments])
         for group in np.unique(groups).tolist():
@@ -100,13 +100,14 @@ class JsonSource(Source):
             queued = np.array([_number(each, "queued_seconds", 0) * 1e9 for each in own], np.int64)
             rows["arrival"] = np.minimum(rows["start"] + queued, rows["end"])
             rows["is_on_device"] = queued > 0
-            rows["sequence"] = [_number(each, "seq", n) for n, each in enumerate(own, 1)]
-            rows["bytes"] = [_number(each, "bytes", -1) for each in own]
+            counts = np.cumsum(~is_point_to_point(rows)).tolist()
+            rows["sequence"] = [_number(e, "seq", n) for n, e in zip(counts, own, strict=True)]
+            rows["bytes"] = [_number(e, "bytes", profiled_collectives.input_bytes(e)) for e in own]
             rows["peer"] = [min(_number(each, "peer", -1), 2**30) for each in own]
             ends = ("unfinished" if each.get("unfinished") else "work" for each in own)
             rows["end_source"] = [END_SOURCES[end] for end in ends]
             size = int(min(_number(own[0], "group_size", 0), 2**30))
-            is_numbered = bool(self._file.summary)
+            is_numbered = self._file.is_ours
             key = group, self.role.attempt
             yield (
                 Member(
@@ -119,6 +120,12 @@ class JsonSource(Source):
 def sources_in(file: TorchFile) -> list[JsonSource]:
     entries = file.summary.get("processes") if file.summary else None
     if not isinstance(entries, list):
+        known = (*_TORCH_CALLS, *_DEVICE_CATEGORIES)
+        if not (file.is_ours or any(category in known for category, _ in file.trace().labels())):
+            raise InputError(
+                f"{file.path} has no calls, operators or kernels that distprof knows. "
+                "Give a trace from torch.profiler or distprof."
+            )
         role = Role() if file.rank is None else Role("rank", file.rank)
         return [
             JsonSource(
@@ -147,6 +154,13 @@ def sources_in(file: TorchFile) -> list[JsonSource]:
     return sources
 
 
+def _main_track(own: Columns) -> int:
+    """The thread that counts torch's steps, or else the process's first."""
+    stepping = own.on_host().labelled(lambda _, name: name.startswith("ProfilerStep#"))
+    first = own.on_tracks(lambda pid, tid, is_device: pid == tid and not is_device)
+    return next((int(each.track[0]) for each in (stepping, first) if len(each)), 0)
+
+
 def _steps_in(columns: Columns) -> Integers:
     found = columns.on_tracks(lambda pid, tid, is_device: not is_device).labelled(
         lambda category, name: category != "span" and _STEP_NAME.fullmatch(name)
@@ -166,7 +180,8 @@ def _function(category: str, name: str, own_files: set[str] | None) -> Function:
     elif category == "python_function" and (match := _TORCH_NAME.fullmatch(name)):
         file, line, name = match.groups()
     else:
-        return Function("c" if category == "python_function" else category, name)
+        is_builtin = category == "python_function"
+        return Function("c", _ADDRESS.sub("", name)) if is_builtin else Function(category, name)
     if own_files is None:
         is_own = re.split(r"[/.]", file)[0] not in sys.stdlib_module_names
     else:

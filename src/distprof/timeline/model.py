@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from distprof import layout
 from distprof.errors import InputError
-from distprof.timeline import _reader, stream_files
+from distprof.timeline import _reader, stream_files, torch_folder
 from distprof.timeline.clock import HostClock
 from distprof.timeline.inputs import find_inputs, unreadable
 from distprof.timeline.process import Process
@@ -128,7 +128,8 @@ class Timeline:
                 raise unreadable(path, error) from None
         if not (timeline.processes or timeline.torch_files):
             raise InputError(problems[0])
-        timeline.warnings += problems
+        timeline.warnings += [*problems, *torch_folder.settle(timeline.torch_files)]
+        timeline.losses["truncated_traces"] += sum(f.is_cut_short for f in timeline.torch_files)
         # Processes of one host read the same monotonic clock, so they line up exactly.
         hosts: dict[Hashable, HostClock] = {}
         for process in sorted(timeline.processes, key=lambda p: p.clock.start_monotonic_ns):
@@ -154,7 +155,7 @@ class Timeline:
             errors = (p.clock.error_ns for p in self.processes if p.clock.host is first)
             first.error_ns = first.worst_error_ns = max(errors)
         if any(p.groups for p in self.processes) or any(
-            file.communication_kernels for file in self.torch_files
+            file.communicating_pids for file in self.torch_files
         ):
             from distprof.timeline import communication  # It loads NumPy, which takes a while.
 

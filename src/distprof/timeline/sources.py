@@ -32,6 +32,7 @@ class Source(abc.ABC):
     steps: Integers  # A row for each that ended: its number, start and end.
     member_keys: list[Hashable]  # What the table of collectives calls it.
     children: list[Source] = field(default_factory=list)
+    needs_stages_inferred: bool = False  # torch's traces may have no calls that tell the stage.
 
     @property
     def is_loader_worker(self) -> bool:
@@ -99,12 +100,7 @@ class RecordedSource(Source):
                 continue  # The export says why.
             anchors, brackets = trace.clock_anchors(), window.anchor_brackets
             if to_ticks := process.clock.torch_to_ticks(anchors, brackets, trace.base_ns):
-                columns = Columns.of(trace)
-                pairs = process.clock.pairs()
-                columns.starts, columns.ends = (
-                    convert(convert(times, to_ticks), pairs)
-                    for times in (columns.starts, columns.ends)
-                )
+                columns = Columns.of(trace, [to_ticks, process.clock.pairs()])
                 yield columns.only((columns.ends > self.start_ns) & (columns.starts < self.stop_ns))
 
 

@@ -2,52 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import bisect
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distprof.timeline import _reader
-from distprof.timeline.collectives import Integers, Mask
+from distprof.timeline.clock import ClockPairs
+from distprof.timeline.collectives import Integers, Mask, Rows
 
-# EventRow in csrc/reader/survey_bindings.h.
-_ROW = np.dtype([("start", "<i8"), ("duration", "<i8"), ("track", "<u4"), ("label", "<u4")])
+type Label = tuple[str, str]  # A category and a name.
+type Track = tuple[str, str, bool]  # A pid, a tid, and whether it is on a device.
+
+# Event in csrc/reader/torch_trace.h.
+_EVENT = np.dtype([("times", "V16"), ("track", "<u4"), ("label", "<u4"), ("rest", "V8")])
+
+_tables: weakref.WeakKeyDictionary[_reader.TorchTrace, tuple[list[Label], list[Track]]]
+_tables = weakref.WeakKeyDictionary()
 
 
 @dataclass
 class Columns:
-    """By track, and then in order of their start, outermost first. An instant has no length."""
+    """By track, and then in order of their start, outermost first. An instant has no length.
+
+    Only the indexes are held, and each other column is made when it is asked for.
+    """
 
     trace: _reader.TorchTrace
-    labels: list[tuple[str, str]]  # A category and a name.
-    tracks: list[tuple[str, str, bool]]  # A pid, a tid, and whether it is on a device.
+    labels: list[Label]
+    tracks: list[Track]
+    clocks: Sequence[ClockPairs]  # Times pass through each in turn.
     indexes: Integers  # Among the trace's events.
-    starts: Integers
-    ends: Integers
-    track: Integers
-    label: Integers
 
     @classmethod
-    def of(cls, trace: _reader.TorchTrace, offset_ns: int = 0) -> Columns:
-        rows = np.frombuffer(trace.event_rows(), _ROW)
-        starts = rows["start"] + offset_ns
-        return cls(
-            trace,
-            trace.labels(),
-            trace.tracks(),
-            np.arange(len(rows)),
-            starts,
-            starts + rows["duration"],
-            rows["track"].astype(np.int64),
-            rows["label"].astype(np.int64),
-        )
+    def of(
+        cls,
+        trace: _reader.TorchTrace,
+        clocks: Sequence[ClockPairs],
+        has_pid: Callable[[str], bool] = lambda pid: True,
+    ) -> Columns:
+        if trace not in _tables:
+            _tables[trace] = trace.labels(), trace.tracks()
+        labels, tracks = _tables[trace]
+        track = np.frombuffer(trace, _EVENT)["track"]
+        runs = [
+            (bisect.bisect_left(track, number), bisect.bisect_right(track, number))
+            for number, (pid, _, _) in enumerate(tracks)
+            if has_pid(pid)
+        ]
+        indexes = np.concatenate([np.zeros(0, np.int64), *(np.arange(*run) for run in runs)])
+        return cls(trace, labels, tracks, clocks, indexes)
 
     def __len__(self) -> int:
         return len(self.indexes)
 
+    @property
+    def starts(self) -> Integers:
+        return np.frombuffer(self.chosen().times(False), np.int64)
+
+    @property
+    def ends(self) -> Integers:
+        return np.frombuffer(self.chosen().times(True), np.int64)
+
+    @property
+    def intervals(self) -> Integers:
+        intervals: Integers = np.c_[self.starts, self.ends]
+        return intervals
+
+    @property
+    def track(self) -> Rows:
+        return np.frombuffer(self.trace, _EVENT)["track"][self.indexes]
+
+    @property
+    def label(self) -> Rows:
+        return np.frombuffer(self.trace, _EVENT)["label"][self.indexes]
+
+    def integers(self, key: str) -> Integers:
+        """Each one's argument of that name, or -1."""
+        return np.frombuffer(self.chosen().integers(f'"{key}"'), np.int64)
+
+    def arguments(self) -> list[bytes]:
+        return self.trace.arguments(self.indexes.tolist())
+
     def only(self, mask: Mask) -> Columns:
-        names = ("indexes", "starts", "ends", "track", "label")
-        return replace(self, **{name: getattr(self, name)[mask] for name in names})
+        return self if mask.all() else replace(self, indexes=self.indexes[mask])
 
     def labelled(self, test: Callable[[str, str], object]) -> Columns:
         return self.only(np.array([bool(test(*label)) for label in self.labels], bool)[self.label])
@@ -55,12 +95,8 @@ class Columns:
     def on_tracks(self, test: Callable[[str, str, bool], object]) -> Columns:
         return self.only(np.array([bool(test(*track)) for track in self.tracks], bool)[self.track])
 
-    def arguments(self) -> list[bytes]:
-        return self.trace.arguments(self.indexes.tolist())
+    def on_host(self) -> Columns:
+        return self.on_tracks(lambda pid, tid, is_device: not is_device)
 
-    def feed(self, survey: _reader.Survey, thread_of: Callable[[int], int]) -> None:
-        """A label's function is its index plus 1. `thread_of` is given a track's index."""
-        for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(self.track)) + 1):
-            if len(rows):
-                columns = np.array([self.label[rows] + 1, self.starts[rows], self.ends[rows]])
-                survey.add_slices(thread_of(int(self.track[rows[0]])), columns.tobytes())
+    def chosen(self) -> _reader.ChosenEvents:
+        return self.trace.choose(self.indexes, self.clocks)
