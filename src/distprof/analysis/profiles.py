@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distprof.analysis.inferred_stages import with_inferred_stages
 from distprof.analysis.traits import Stage, State, traits_of
 from distprof.timeline import _reader
 from distprof.timeline.collectives import Integers, Mask, Rows
@@ -126,5 +127,9 @@ class Profile:
             return int(np.diff(thread.edges)[is_training].sum()), tid == source.main_tid
 
         tid = max(self.threads, key=training_time, default=None)
+        if tid is not None and source.needs_stages_inferred:
+            segments = np.frombuffer(survey.segments()[tid], _SEGMENT)
+            segments = with_inferred_stages(segments, next(source.torch_events()), source.steps)
+            self.threads[tid] = ThreadProfile(segments, self.functions)
         nothing = ThreadProfile(np.zeros(1, _SEGMENT), [])
         self.main = nothing if tid is None else self.threads[tid]  # The one that trains.

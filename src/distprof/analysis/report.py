@@ -9,7 +9,7 @@ import numpy as np
 
 from distprof.analysis import step_times, totals
 from distprof.analysis.findings import Finding
-from distprof.analysis.gpu_time import GpuTime
+from distprof.analysis.gpu_time import GpuTimes
 from distprof.analysis.job import Job
 from distprof.analysis.own_times import OwnTimes
 from distprof.analysis.recompiles import recompiles_of
@@ -38,18 +38,16 @@ def report_of(job: Job) -> Report:
     functions, operators, kernels = totals.Totals(), totals.Totals(), totals.Totals()
     splits: dict[Source, Integers] = {}
     recompiles: list[Finding] = []
-    gpus, leaders, own_times = [], set(job.leaders), OwnTimes()
+    gpus, leaders, own_times = GpuTimes(), set(job.leaders), OwnTimes()
     origin_ns = min((source.start_ns for source in job.sources), default=0)
     for source in job.sources:
         profile = job.profile(source)
         functions.add_calls(job, source)
         own_times.add(job, source)
-        gpu = GpuTime()
         for columns in source.torch_events():
             operators.add_slices(totals.operators_in(columns), source, job.steady(source))
             kernels.add_slices(totals.kernels_in(columns), source, job.steady(source))
-            gpu.add(columns)
-        gpus.append(gpu.entry(max(source.role.rank, 0), profile.main, origin_ns))
+            gpus.add(source, columns, profile.main)
         if source in leaders:
             splits[source] = step_times.split_steps(job, source)
             recompiles += recompiles_of(job, source)
@@ -65,7 +63,7 @@ def report_of(job: Job) -> Report:
         "collectives": totals.collective_entries(job),
         "operators": operators.entries(),
         "kernels": kernels.entries(),
-        "gpu": [entry for entry in gpus if entry],
+        "gpu": gpus.entries(origin_ns),
     }
 
 

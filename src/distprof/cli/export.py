@@ -1,4 +1,4 @@
-"""distprof export INPUT... -o FILE"""
+"""distprof export INPUT... [-o FILE] [--per-rank DIR]"""
 
 from pathlib import Path
 
@@ -6,13 +6,13 @@ from distprof import messages, option_values
 from distprof.capture import mirror
 from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError
-from distprof.export.summary import print_summary
+from distprof.export.summary import print_summary, shown_path, warn_of_losses
 from distprof.export.writer import write_trace
 from distprof.options import BY_NAME, Given, Options
 from distprof.timeline import cuts
 from distprof.timeline.model import Timeline
 
-_USAGE = "distprof export INPUT... [-o FILE] [--ranks 0,2-3] [--steps A:B] [--last TIME] ..."
+_USAGE = "distprof export INPUT... [-o FILE] [--per-rank DIR] [--ranks 0,2-3] [--steps A:B] ..."
 _DESCRIPTION = """\
 Write a trace from recordings, whether their jobs finished, died or still run.
 The filters default to those that the run was made with."""
@@ -31,6 +31,13 @@ def main(arguments: list[str]) -> int:
         type=Path,
         help="a recording (a .distprof folder), a trace from torch.profiler, or a folder of them",
     )
+    parser.add_argument(
+        "--per-rank",
+        type=Path,
+        metavar="DIR",
+        help="write a file for each rank, as HolisticTraceAnalysis reads them; "
+        "the merged trace is then written only with -o",
+    )
     for flag, parse, metavar, kept in (
         ("ranks", option_values.ranks, "0,2-3", "these ranks and their workers"),
         ("steps", option_values.step_range, "A:B", "these steps: 10:13 is 10, 11 and 12"),
@@ -46,10 +53,11 @@ def main(arguments: list[str]) -> int:
     given, parsed = parser.parse(arguments)
     ranks, steps, last = parsed.kept_ranks, parsed.kept_steps, parsed.kept_last
     output = Path(Options(given).output_file)
-    if any(output.exists() and path.exists() and output.samefile(path) for path in parsed.inputs):
+    merges = not parsed.per_rank or parsed.output_file is not None
+    if merges and output.exists() and any(p.exists() and output.samefile(p) for p in parsed.inputs):
         parser.error(f"{output} is an input and would be replaced; choose another with -o")
 
-    timeline = Timeline.read(parsed.inputs, output)
+    timeline = Timeline.read(parsed.inputs, output if merges else None)
     options = Options(given, timeline.recorded_options)
     if timeline.torch_files and (unused := _filters_given(given)):
         messages.warn(f"{unused} applies to recordings only, and not to JSON traces.")
@@ -59,10 +67,25 @@ def main(arguments: list[str]) -> int:
     cut = cuts.keep_last(timeline, cut, last) if last else cut or cuts.to_windows(timeline)
     if ranks:
         cut = cuts.keep_ranks(timeline, cut, ranks)
-    print_summary(write_trace(timeline, output, options, cut), options.quiet)
+    if parsed.per_rank:
+        _export_ranks(timeline, parsed.per_rank, options, cut)
+    if merges:
+        print_summary(write_trace(timeline, output, options, cut), options.quiet)
     for recording in timeline.recordings:
         mirror.rescue(str(recording), options.stop_timeout)
     return 0
+
+
+def _export_ranks(timeline: Timeline, folder: Path, options: Options, cut: cuts.Cut) -> None:
+    from distprof.export.per_rank import write_ranks  # It loads NumPy, which takes a while.
+
+    written = write_ranks(timeline, folder, options, cut)
+    if not options.quiet:
+        count = len(written.paths)
+        messages.say(f"wrote {count:,} file{'s' * (count != 1)} to {shown_path(folder)}")
+    for warning in dict.fromkeys(written.warnings):
+        messages.warn(warning)
+    warn_of_losses(written.losses)
 
 
 def _filters_given(given: Given) -> str:

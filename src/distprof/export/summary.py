@@ -49,10 +49,7 @@ def print_summary(result: Result, quiet: bool) -> None:
         messages.say(f"wrote {shown_path(result.path)} ({_size(result.size_bytes)}, {contents})")
     for warning in result.warnings:
         messages.warn(warning)
-    for name, template in _LOST.items():
-        if count := result.losses.get(name):
-            calls = _counted(count, "call", "calls")
-            messages.warn(template.format(count=f"{count:,}", calls=calls))
+    warn_of_losses(result.losses)
     if not quiet:
         errors = [error for error in result.clock_errors.values() if error is not None]
         if len(errors) > 1:
@@ -61,6 +58,13 @@ def print_summary(result: Result, quiet: bool) -> None:
         for line in _left_out(result):
             messages.say(line)
         messages.say("open it at https://ui.perfetto.dev (the file stays in your browser)")
+
+
+def warn_of_losses(losses: dict[str, int]) -> None:
+    for name, template in _LOST.items():
+        if count := losses.get(name):
+            calls = _counted(count, "call", "calls")
+            messages.warn(template.format(count=f"{count:,}", calls=calls))
 
 
 def _left_out(result: Result) -> list[str]:

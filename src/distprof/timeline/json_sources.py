@@ -48,7 +48,7 @@ class JsonSource(Source):
         super().__init__(name, description, role, _main_track(own), *span, steps, keys)
         if not file.is_ours:
             self.steps = profiled_steps.corrected(self.steps, own)
-            self.needs_stages_inferred = True
+            self.needs_stages_inferred = all(c != "python_function" for c, _ in own.labels)
 
     def _own(self) -> Columns:
         return Columns.of(
