@@ -14,6 +14,7 @@ import per_call
 import report_scale
 import start_up
 import status
+import torch_report
 
 _BENCHMARKS = {
     "per-call": (per_call, 41),
@@ -24,6 +25,7 @@ _BENCHMARKS = {
     "start-up": (start_up, 41),
     "blame": (blame, 3),
     "report-scale": (report_scale, 3),
+    "torch-report": (torch_report, 5),
     "long-run": (long_run, 10),  # Its rounds are minutes.
 }
 _ONLY_WHEN_NAMED = {"long-run"}

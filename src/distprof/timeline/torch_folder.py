@@ -42,13 +42,15 @@ def _give_ranks(files: Sequence[TorchFile]) -> Iterator[str]:
         if file.rank is None and (numbers := _RANK_IN_NAME.findall(name)):
             file.rank = int(numbers[-1])
     unranked = sorted((file for file in files if file.rank is None), key=_by_numbers_in_name)
-    if not unranked or len({_worker_of(file) for file in files}) < 2:
+    if not unranked or len(files) < 2:
         return
     taken = {file.rank for file in files}
     free = (rank for rank in itertools.count() if rank not in taken)
     ranks = dict(zip(dict.fromkeys(map(_worker_of, unranked)), free, strict=False))
     for file in unranked:
         file.rank = ranks[_worker_of(file)]
+    if len({_worker_of(file) for file in files}) < 2:
+        return
     subject = f"{unranked[0].path} names no rank, so it counts as rank {unranked[0].rank}"
     others = f", and {len(unranked) - 1} more follow in order of name" * (len(unranked) > 1)
     yield f"{subject}{others}. To choose, put the rank in a file's name, as in rank-3.json."
