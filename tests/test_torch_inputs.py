@@ -36,6 +36,7 @@ def ranks_by_name(folder):
         ("1.json.gz", lambda text: text.replace(b"\n", b"\r\n")),
         ("1.txt", lambda text: text.decode().encode("utf-16")),
         ("rank_1.json", bare),
+        ("1.json", lambda text: text.replace(b'"rank": 1', b'"rank": 1.0')),
         ("1.json", lambda text: text.replace(b'"rank": 1', b'"rank": "1"')),
         ("1.json", lambda text: text.replace(b"1, ", b'1, "note": "a "quoted" {word", ', 1)),
         ("1.json", lambda text: text.replace(b'"device": 0', b'"device": inf')),
@@ -109,6 +110,13 @@ def test_several_runs_of_the_profiler_in_one_process_are_one_rank(tmp_path, rank
     report = read_report([tmp_path])
     assert (report["ranks"], report["steady_steps"]) == (len(ranks), 4)
     assert [gpu["kernels"] for gpu in report["gpu"]] == [40] * len(ranks)
+
+
+def test_traces_of_two_runs_in_one_folder_get_a_warning(tmp_path):
+    text = write_gpu_trace(tmp_path / "a.json").read_text()
+    (tmp_path / "b.json").write_text(text.replace('"pid": 4037', '"pid": 77'))
+    (warning,) = ranks_by_name(tmp_path)[1]
+    assert "b.json are both rank 0, but from different processes" in warning
 
 
 def test_a_trace_may_come_through_a_pipe(workspace):

@@ -111,3 +111,25 @@ def test_real_traces_of_a_job_that_never_used_distprof_name_its_straggler(worksp
     assert min(step["backward_seconds"] for step in legacy["steps"]) > 0
     changes = changes_between(legacy, reports["plain"])["changes"]
     assert any(each["name"] == "all_reduce" and not each["before_seconds"] for each in changes)
+
+
+@pytest.mark.torch
+def test_a_recordings_gpu_gaps_name_its_python_function(workspace, forker):
+    source = """
+        def tokenize(): time.sleep(0.05)
+        with Tracer(log_torch=True):
+            for _ in range(2):
+                tokenize()
+                torch.ones(1)
+        open("done", "w").close()
+    """
+    forker.start(workspace, source, ranks=1)
+    wait_until(lambda: (workspace / "done").exists() or "Error" in workspace.output())
+    (window,) = (workspace / "trace.distprof").glob("*.torch-1.json")
+    document = json.loads(window.read_text())
+    operators = [each for each in document["traceEvents"] if each.get("name") == "aten::ones"]
+    document["traceEvents"] += [each | {"cat": "kernel", "pid": 0, "tid": 7} for each in operators]
+    window.write_text(json.dumps(document))
+    (gap,) = read_report([workspace / "trace.distprof"])["gpu"][0]["longest_gaps"]
+    assert gap["function"] == "tokenize (train.py:1)"
+    assert gap["seconds"] >= 0.05

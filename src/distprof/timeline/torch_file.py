@@ -97,7 +97,7 @@ class TorchFile:
 
         kernels = [] if self.is_ours else trace.communication_kernels()
         self.communicating_pids = {kernel.pid for kernel in kernels}
-        rank = str(object_in(surroundings, "distributedInfo").get("rank"))
+        rank = str(object_in(surroundings, "distributedInfo").get("rank")).removesuffix(".0")
         self.rank = int(rank) if re.fullmatch("[0-9]{1,9}", rank) else None
 
     @property

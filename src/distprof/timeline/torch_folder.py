@@ -15,7 +15,7 @@ def settle(files: Sequence[TorchFile]) -> list[str]:
     """Gives each a rank and a base time where it can. Returns warnings."""
     torchs = [file for file in files if not file.summary]
     _lend_bases(torchs)
-    return [*_cuts(files), *_give_ranks(torchs)]
+    return [*_cuts(files), *_give_ranks(torchs), *_mixed_runs(torchs)]
 
 
 def _cuts(files: Sequence[TorchFile]) -> Iterator[str]:
@@ -54,6 +54,18 @@ def _give_ranks(files: Sequence[TorchFile]) -> Iterator[str]:
     subject = f"{unranked[0].path} names no rank, so it counts as rank {unranked[0].rank}"
     others = f", and {len(unranked) - 1} more follow in order of name" * (len(unranked) > 1)
     yield f"{subject}{others}. To choose, put the rank in a file's name, as in rank-3.json."
+
+
+def _mixed_runs(files: Sequence[TorchFile]) -> Iterator[str]:
+    firsts: dict[int | None, TorchFile] = {}
+    for file in files:
+        first = firsts.setdefault(file.rank, file)
+        if file.host_pids.isdisjoint(first.host_pids) and file.host_pids and first.host_pids:
+            yield (
+                f"{first.path} and {file.path} are both rank {file.rank}, but from different "
+                "processes, so their figures are mixed. Give the traces of one run."
+            )
+            return
 
 
 def _worker_of(file: TorchFile) -> tuple[str, frozenset[str]]:
