@@ -50,7 +50,7 @@ def test_trace_can_be_cut_down_later(workspace):
     [
         ("absent", "No such file"),
         ("empty", "is not a recording"),
-        ("notes.txt", "no list of trace events"),
+        ("notes.txt", "it is not JSON"),
         ("nothing.json", "holds no events"),
         ("future", "Upgrade distprof"),
     ],
