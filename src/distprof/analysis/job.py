@@ -111,7 +111,7 @@ def _with_json_collectives(known: CollectiveTable | None, sources: list[Source])
     if known and len(known.rows):
         return known
     table = CollectiveTable(
-        [p for s in sources if isinstance(s, JsonSource) for p in s.collectives()]
+        [p for s in sources if isinstance(s, JsonSource) for p in s.collectives]
     )
     if len(table.rows):
         matching.match_collectives(table)

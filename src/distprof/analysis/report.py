@@ -48,6 +48,7 @@ def report_of(job: Job) -> Report:
             operators.add_slices(totals.operators_in(columns), source, job.steady(source))
             kernels.add_slices(totals.kernels_in(columns), source, job.steady(source))
             gpus.add(source, columns, profile.main)
+            del columns  # Or its trace would be held while the next is read.
         if source in leaders:
             splits[source] = step_times.split_steps(job, source)
             recompiles += recompiles_of(job, source)

@@ -110,6 +110,7 @@ def _write_rank(
             for columns in source.torch_events():
                 labels = [_as_torch_names_it(*label) for label in columns.labels]
                 last_flow_id = columns.chosen().write(labels, base_ns, last_flow_id, write_events)
+                del columns  # Or its trace would be held while the next is read.
     write(memoryview(b"\n]}\n"))
 
 

@@ -49,6 +49,8 @@ class JsonSource(Source):
         if not file.is_ours:
             self.steps = profiled_steps.corrected(self.steps, own)
             self.needs_stages_inferred = all(c != "python_function" for c, _ in own.labels)
+        # Now, while the file is at hand.
+        self.collectives = list(self._read_collectives())
 
     def _own(self) -> Columns:
         return Columns.of(
@@ -81,7 +83,7 @@ class JsonSource(Source):
     def torch_events(self) -> Iterator[Columns]:
         yield self._own()
 
-    def collectives(self) -> Iterator[tuple[Member, Rows]]:
+    def _read_collectives(self) -> Iterator[tuple[Member, Rows]]:
         """Those that distprof drew, or gloo's ranges. The timeline has read NCCL's already."""
         if self._file.is_ours:
             found = self._own().labelled(lambda category, name: category == "collective")
