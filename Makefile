@@ -60,6 +60,6 @@ browser:
 	@touch $@
 
 .venv/.test .venv/.lint: .venv/.%: pyproject.toml | .venv/.made
-	@echo "Downloading the $* tools from PyPI: under 300 MB."
+	@echo "Downloading the $* tools from PyPI: under 600 MB."
 	$(PIP) --no-compile --group $*
 	@touch $@

@@ -11,7 +11,6 @@ constexpr int kDeepestNesting = 64;
 constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 
 bool is_space(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_delimiter(char c) { return c == ',' || c == ':' || c == '}' || c == ']'; }
 
 bool is_plain(char c) {
@@ -220,6 +219,26 @@ bool JsonScanner::container(char closer, std::string* out, int depth) {
     }
     if (out) *out += closer;
     return true;
+}
+
+// Where the value of the first such key begins.
+size_t find_value(std::string_view text, std::string_view quoted_key, size_t from) {
+    while ((from = text.find(quoted_key, from)) != text.npos) {
+        JsonScanner scanner(text, from += quoted_key.size());
+        if (scanner.take(':')) return scanner.position();
+    }
+    return text.npos;
+}
+
+std::optional<int64_t> find_integer(std::string_view text, std::string_view quoted_key) {
+    const size_t position = find_value(text, quoted_key);
+    if (position == text.npos) return std::nullopt;
+    const std::string_view word = JsonScanner(text, position).string_or_word().value_or("");
+    int64_t value = 0;
+    if (std::from_chars(word.data(), word.data() + word.size(), value).ec != std::errc{}) {
+        return std::nullopt;
+    }
+    return value;
 }
 
 bool copy_json_object(std::string& out, std::string_view object) {

@@ -1,11 +1,14 @@
 // The one place where text becomes JSON, and where doubtful JSON becomes strict JSON.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace distprof {
+
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 // Appends a quoted string that Perfetto can load: raw UTF-8, with U+FFFD for invalid bytes.
 void append_json_string(std::string& out, std::string_view text);
@@ -44,6 +47,10 @@ private:
     std::string_view text_;
     size_t position_;
 };
+
+// Where the value of the first such key begins, or npos.
+size_t find_value(std::string_view text, std::string_view quoted_key, size_t from = 0);
+std::optional<int64_t> find_integer(std::string_view text, std::string_view quoted_key);
 
 // The object as strict JSON. False, with `out` unspecified, if it is not an object.
 bool copy_json_object(std::string& out, std::string_view object);

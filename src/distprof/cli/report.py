@@ -59,6 +59,9 @@ def _read_job(inputs: Sequence[Path], has_call_trees: bool) -> tuple[Job, list[s
     timeline = Timeline.read(inputs)
     cut = cuts.to_windows(timeline)
     warnings = [*timeline.warnings, *cut.warnings]
+    for file in timeline.torch_files:
+        if (count := file.unreadable_events - file.is_cut_short) > 0:
+            warnings.append(f"{count:,} of the events in {file.path} could not be read.")
     for warning in warnings:
         messages.warn(warning)
     return Job(timeline, cut, has_call_trees), warnings

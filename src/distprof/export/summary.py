@@ -56,10 +56,7 @@ def print_summary(result: Result, quiet: bool) -> None:
 def print_caveats(result: Result, quiet: bool) -> None:
     for warning in result.warnings:
         messages.warn(warning)
-    for name, template in _LOST.items():
-        if count := result.losses.get(name):
-            calls = _counted(count, "call", "calls")
-            messages.warn(template.format(count=f"{count:,}", calls=calls))
+    warn_of_losses(result.losses)
     if not quiet:
         errors = [error for error in result.clock_errors.values() if error is not None]
         if len(errors) > 1:
@@ -67,6 +64,13 @@ def print_caveats(result: Result, quiet: bool) -> None:
             messages.say(f"aligned the clocks of {len(errors)} hosts to within {bound}")
         for line in _left_out(result):
             messages.say(line)
+
+
+def warn_of_losses(losses: dict[str, int]) -> None:
+    for name, template in _LOST.items():
+        if count := losses.get(name):
+            calls = _counted(count, "call", "calls")
+            messages.warn(template.format(count=f"{count:,}", calls=calls))
 
 
 def _left_out(result: Result) -> list[str]:
