@@ -10,7 +10,7 @@ import pytest
 from distprof.cli.report import read_report
 from support.ranks import torchrun
 from support.simulated_job import write_job
-from support.workspace import CASES
+from support.workspace import CASES, wait_until
 
 STEP = {"train module forward": 30, "train backward": 50, "train step": 20}
 
@@ -94,6 +94,37 @@ def test_a_pause_on_every_rank_is_a_stall(findings):
     assert facts(found) == ("stall", [0, 1], "evaluate", 0.9)
 
 
+@pytest.mark.parametrize(
+    ("more_ms", "steps", "who", "lost"),
+    [
+        (lambda rank, step: 80 * (step % 4 == rank), 11, "Ranks 0-3 in turn delayed 10 of", 0.8),
+        (lambda rank, step: 90 * (rank == 1 and step % 2), 11, "Rank 1 delayed 5 of", 0.45),
+        (lambda rank, step: 70 * (rank == 1 and step > 4), 11, "Rank 1 delayed 6 of", 0.42),
+        (lambda rank, step: 30 * (rank == 1), 4, "Rank 1 delayed 3 of 3", 0.09),
+        (lambda rank, step: 60 * (rank > 0), 11, "Ranks 1-3 delayed 10 of", 0.6),
+        (
+            lambda rank, step: 60 * (rank > 1) + (rank == 2 + step % 2),
+            11,
+            "Ranks 2-3 delayed 10",
+            0.61,
+        ),
+    ],
+)
+def test_more_of_the_usual_work_is_found(findings, more_ms, steps, who, lost):
+    (found,) = findings(lambda *at: {"culprit": 80 + more_ms(*at)}, ranks=4, steps=steps)
+    assert found["message"].startswith(who)
+    assert (found["kind"], *facts(found)[2:]) == ("straggler", "culprit", lost)
+
+
+@pytest.mark.parametrize("ranks", [[0], [0, 1]])
+def test_validation_answers_for_the_model_that_it_runs(findings, ranks):
+    def extra(rank, step):
+        return {"validate module forward": 400 * (rank in ranks and step % 5 == 4), "log": 1}
+
+    (found,) = findings(extra)
+    assert facts(found)[1:] == (ranks, "validate", 0.8)
+
+
 def test_a_stall_whose_ranks_are_out_of_phase_is_one_finding(findings):
     (found,) = findings(lambda rank, step: {"next culprit": 40 + 70 * (step % 2 == rank)})
     assert facts(found) == ("data", [0, 1], "culprit", 1.1)
@@ -154,10 +185,14 @@ def test_real_faults_are_followed_into_workers_and_threads(workspace):
         "SlowInputInLightMode": "waiting for DataLoader worker 0, which spent that time in",
         "SlowPrefetchThread": "waiting for its thread prefetcher, which spent that time in",
         "ThreadThatHoldsTheGil": "with its thread monitor, which kept running",
+        "StragglerBesidePrefetchThread": "It spent that time in fetch_config",
         "WithoutDdp": "It spent that time in tokenize",
     }
     job = CASES / "jobs/planted_faults.py"
-    result = workspace.run(sys.executable, job, *expected, env={"STEPS": "9"})
+    result = workspace.run(sys.executable, job, *expected, "HealthyWithOverlap", env={"STEPS": "9"})
+    assert "download" not in str(
+        report_in(workspace, "HealthyWithOverlap/trace.distprof")["findings"]
+    )
     for name, words in expected.items():
         truth = json.loads((workspace / name / "truth.json").read_text())
         findings = report_in(workspace, f"{name}/trace.distprof")["findings"]
@@ -198,6 +233,26 @@ def test_the_wait_for_a_core_is_recorded_and_told(workspace):
         report = report_in(workspace, path)
         assert 0.2 < report["steady_core_wait_seconds"] / report["steady_seconds"] < 1
     assert "waited for a free CPU core" in workspace.distprof("report").stdout
+
+
+@pytest.mark.torch
+def test_a_recompile_names_all_its_ranks_and_quotes_no_source(workspace, forker):
+    source = """
+        import distprof
+        dist.init_process_group("gloo")
+        def scale(values, phase): return values.sin() * len(phase)  # A secret.
+        compiled = torch.compile(scale, backend="eager")
+        with Tracer(ignore_c_function=True, max_events=100):
+            for phase in "aab":
+                compiled(torch.ones(1), phase), dist.barrier(), distprof.step()
+            compiled(torch.ones(1), "after the last step")
+    """
+    forker.start(workspace, source)
+    wait_until((workspace / "trace.json").exists)
+    findings = report_in(workspace, "trace.distprof")["findings"]
+    (found,) = (each for each in findings if each["kind"] == "recompile")
+    assert found["ranks"] == [0, 1] and found["message"].startswith("Ranks 0-1 recompiled scale")
+    assert " once, " in found["message"] and found["message"].endswith("phase == 'a'")
 
 
 def test_a_lone_script_without_steps_has_findings_too(workspace):

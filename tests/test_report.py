@@ -121,3 +121,26 @@ def test_diff_fails_only_beyond_its_threshold(two_runs):
     two_runs.distprof("diff", "a.json", "b.json", "--threshold", 35)
     two_runs.distprof("diff", "b.json", "a.json", "--threshold", 0)
     assert "percentage" in two_runs.distprof("diff", "a", "b", "--threshold=x", status=2).stderr
+
+
+def test_a_run_without_steps_does_not_pass_a_threshold(two_runs):
+    two_runs.traced("raise SystemExit")
+    inputs = "diff", "a.json", "trace.json"
+    assert "trace.json has no steps" in two_runs.distprof(*inputs).stderr
+    assert "has no steps" in two_runs.distprof(*inputs, "--threshold", 5, status=1).stderr
+
+
+def test_two_runs_are_not_mixed_in_silence(two_runs):
+    assert "are of different runs" in two_runs.distprof("report", "a.json", "b.json").stderr
+
+
+def test_an_export_of_a_trace_has_the_same_report(workspace):
+    write_job(workspace / "a.json", lambda rank, step: STEP | {"culprit": 80 * rank})
+    workspace.exported("a.json")
+    first, again = (read_report([workspace / name]) for name in ("a.json", "exported.json"))
+    assert first["findings"] and again["findings"] == first["findings"]
+
+
+def test_long_communication_is_pointed_out_when_nobody_is_to_blame(workspace):
+    write_job(workspace / "a.json", lambda rank, step: {"work": 3})
+    assert "Exposed communication takes 40%" in workspace.distprof("report", "a.json").stdout

@@ -75,6 +75,20 @@ def test_an_idle_gap_names_what_the_host_was_in(tmp_path, category, name, expect
     assert [(gap["seconds"], gap["function"]) for gap in gaps] == [(0.015, expected)] * 3
 
 
+def test_merged_traces_keep_their_ranks_and_figures(workspace):
+    paths = [write_gpu_trace(workspace / f"{rank}.json", rank) for rank in (0, 1)]
+    workspace.exported(*paths)
+    apart, merged = read_report(paths), read_report([workspace / "exported.json"])
+    assert merged["ranks"] == 2 and merged["gpu"] == apart["gpu"]
+    assert [split_ms(step) for step in merged["steps"]] == [STEP_MS] * 4
+
+
+def test_a_wait_that_is_not_known_is_not_zero(tmp_path):
+    (collective,) = read_report([write_gpu_trace(tmp_path / "a.json")])["collectives"]
+    assert collective["total_seconds"] > 0
+    assert collective["wait_seconds"] is collective["transfer_seconds"] is None
+
+
 def test_a_last_step_with_nothing_in_it_is_no_step(tmp_path):
     document = json.loads(write_gpu_trace(tmp_path / "a.json", steps=[0]).read_text())
     first = document["traceEvents"][0]

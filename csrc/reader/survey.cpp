@@ -10,11 +10,11 @@ namespace {
 // so many short ones are shared out fairly.
 constexpr int64_t kShortestSegmentNs = 20'000, kMostSegments = 500'000;
 constexpr size_t kDeepestSurveyedStack = 1 << 20, kMostNodes = 1 << 20;
-constexpr Survey::Segment kNothing{0, -1, 0, 0, 0};
+constexpr Survey::Segment kNothing{0, -1, 0, 0, 0, -1};
 
 bool is_same(const Survey::Segment& left, const Survey::Segment& right) {
     return left.function == right.function && left.stage == right.stage &&
-           left.state == right.state;
+           left.state == right.state && left.stage_caller == right.stage_caller;
 }
 
 }  // namespace
@@ -79,7 +79,7 @@ void Survey::note_doing(const Segment& doing, int64_t time_ns) {
         all.pop_back();
         if (!all.empty() && is_same(all.back(), doing)) return;
     }
-    all.push_back({time_ns, doing.function, doing.stage, doing.state, 0});
+    all.push_back({time_ns, doing.function, doing.stage, doing.state, 0, doing.stage_caller});
 }
 
 void Survey::enter(uint32_t function, int64_t time_ns, Traits::Kind unless_skipped) {
@@ -103,7 +103,10 @@ void Survey::enter(uint32_t function, int64_t time_ns, Traits::Kind unless_skipp
         if (kind == Traits::kOwn && call.precedence == 1) call.precedence = 0;
         if (is_program && !call.precedence) doing.function = static_cast<int32_t>(function);
         call.has_own |= kind == Traits::kOwn;
-        if (!doing.stage) doing.stage = traits.stage;
+        if (!doing.stage && traits.stage) {
+            doing.stage = traits.stage;
+            doing.stage_caller = doing.function;
+        }
         if (traits.precedence > call.precedence ||
             (!call.precedence && (kind == Traits::kOwn || !doing.state))) {
             doing.state = traits.state;
@@ -145,7 +148,7 @@ void Survey::exit_all(int64_t time_ns) {
 void Survey::end_thread(int64_t time_ns) {
     exit_all(time_ns);
     if (thread_->empty() || !is_same(thread_->back(), kNothing)) {
-        thread_->push_back({last_ns_, -1, 0, 0, 0});
+        thread_->push_back({last_ns_, -1, 0, 0, 0, -1});
     }
 }
 

@@ -34,6 +34,7 @@ public:
         int32_t function;  // The innermost of the program's own, or -1.
         uint8_t stage, state;
         uint16_t reserved;
+        int64_t stage_caller;  // What `function` was as the stage began.
     };
     // A path of calls. The first is the root, and each comes after its parent.
     struct Node {

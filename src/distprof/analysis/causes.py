@@ -90,7 +90,7 @@ def rival_thread(job: Job, source: Source) -> Cause | None:
     least_ns = _RIVAL_SHARE * (stop_ns - start_ns)
     self_ns = profile.totals[:, TOTALS.index("steady_self")]
     # Without C calls, a sleep would look like Python.
-    if not any(profile.functions[i].category == "c" for i in np.flatnonzero(self_ns).tolist()):
+    if not profile.has_c_calls:
         return None
     busy = {profile.functions[i] for i in np.flatnonzero(self_ns >= least_ns).tolist()}
     for tid, thread in profile.threads.items():

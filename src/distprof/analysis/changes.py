@@ -16,8 +16,12 @@ _LEAST_CHANGE_SECONDS = 1e-8
 def changes_between(before: Report, after: Report) -> dict[str, Any]:
     """Times are those of a steady step, or of the whole run if either has no steps."""
     is_per_step = bool(before["steady_steps"] and after["steady_steps"])
+    # torch's own traces may not name the group.
+    has_groups = all(each["group"] for report in (before, after) for each in report["collectives"])
     names: dict[tuple[str, str], str] = {}
-    old, new = (_seconds_by_key(report, is_per_step, names) for report in (before, after))
+    old, new = (
+        _seconds_by_key(report, is_per_step, has_groups, names) for report in (before, after)
+    )
     changes = [
         {"name": names[key], "kind": key[0], "before_seconds": old[key], "after_seconds": new[key]}
         for key in sorted(names, key=lambda key: -abs(new[key] - old[key]))
@@ -36,24 +40,24 @@ def changes_between(before: Report, after: Report) -> dict[str, Any]:
 
 
 def _seconds_by_key(
-    report: Report, is_per_step: bool, names: dict[tuple[str, str], str]
+    report: Report, is_per_step: bool, has_groups: bool, names: dict[tuple[str, str], str]
 ) -> dict[tuple[str, str], float]:
     """A function's key has no line, so that it is found again after an edit above it."""
     prefix, steps = ("steady_", report["steady_steps"]) if is_per_step else ("", 1)
     seconds: dict[tuple[str, str], float] = defaultdict(float)
-    for kind, name, value in _times_in(report, prefix):
+    for kind, name, value in _times_in(report, prefix, has_groups):
         key = kind, _LINE.sub(")", name)
         names[key] = name
         seconds[key] += value / steps
     return seconds
 
 
-def _times_in(report: Report, prefix: str) -> Iterator[tuple[str, str, float]]:
+def _times_in(report: Report, prefix: str, has_groups: bool) -> Iterator[tuple[str, str, float]]:
     for entry in report["own_functions"]:
         yield "function", entry["name"], entry[f"{prefix}seconds"]
     for kind in ("operator", "kernel"):
         for entry in report[f"{kind}s"]:
             yield kind, entry["name"], entry[f"{prefix}self_seconds"] / max(report["ranks"], 1)
     for entry in report["collectives"]:
-        group = f" in group {entry['group']}" if entry["group"] else ""
+        group = f" in group {entry['group']}" if entry["group"] and has_groups else ""
         yield "collective", entry["name"] + group, entry[f"{prefix}total_seconds"]

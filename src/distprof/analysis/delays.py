@@ -11,7 +11,7 @@ import numpy.typing as npt
 from distprof.analysis.job import Job
 from distprof.analysis.profiles import Doing
 from distprof.analysis.traits import Stage, State
-from distprof.timeline.collectives import Integers, is_point_to_point
+from distprof.timeline.collectives import Integers, Mask, is_point_to_point
 from distprof.timeline.sources import Source
 
 type Floats = npt.NDArray[np.float64]
@@ -110,6 +110,8 @@ def _compare(job: Job, suspect: Source, peers: list[Source], lateness: Integers)
     # Lateness that merely carries over to a later collective has no excess to go with it.
     excess = np.maximum(own - usual, 0)
     late = lateness[rows].astype(float)
+    if peers and not job.has_device_work(suspect):
+        late = np.minimum(late, np.max([_blocked(job, peer, instances) for peer in peers], axis=0))
     lost = excess * np.minimum(late / np.maximum(excess.sum(axis=1), 1), 1)[:, None]
 
     if not len(steps):
@@ -156,13 +158,31 @@ def _matrix(columns: list[Integers], row_count: int) -> Floats:
     return np.array(columns, float).reshape(len(columns), row_count).T
 
 
-def _times_of(job: Job, peer: Source, doings: list[Doing], instances: Integers) -> Floats:
-    """Infinite where the peer had no part in the collective."""
-    rows, since, until = _approaches(job, peer)
+def _rows_in(job: Job, rows: Integers, instances: Integers) -> tuple[Integers, Mask]:
+    """For each collective, its place among those rows, and whether it has none."""
     theirs = job.table.rows["instance"][rows]
     order = np.argsort(theirs)
     found = order[np.minimum(np.searchsorted(theirs[order], instances), len(order) - 1)]
+    return found, (theirs[found] != instances) | (instances < 0)
+
+
+def _times_of(job: Job, peer: Source, doings: list[Doing], instances: Integers) -> Floats:
+    """Infinite where the peer had no part in the collective."""
+    rows, since, until = _approaches(job, peer)
+    found, is_absent = _rows_in(job, rows, instances)
     thread = job.profile(peer).main
     times = _matrix([thread.time_doing(d, since[found], until[found]) for d in doings], len(found))
-    is_absent = (theirs[found] != instances) | (instances < 0)
     return np.where(is_absent[:, None], np.inf, times)
+
+
+def _blocked(job: Job, peer: Source, instances: Integers) -> Floats:
+    """The most that it can have stood still in each, rather than worked on behind an async one."""
+    profile, rows = job.profile(peer), job.rows_of(peer)
+    if not profile.has_c_calls:  # Then Work.wait does not show.
+        return np.full(len(instances), np.inf)
+    found, is_absent = _rows_in(job, rows, instances)
+    own, thread = job.table.rows[rows[found]], profile.main
+    # torch's operators and hooks may wait inside the model, in no call that shows it.
+    may_wait = np.isin(thread.stages, (Stage.FORWARD, Stage.BACKWARD, Stage.OPTIMIZER))
+    may_wait |= np.isin(thread.states, (State.WAITING, State.COMMUNICATION))
+    return np.where(is_absent, 0.0, thread.time_where(may_wait, own["start"], own["end"]))

@@ -42,6 +42,8 @@ def subject(sources: list[Source]) -> str:
 def duration(time_ns: float) -> str:
     if time_ns >= 1e9:
         return phrases.seconds(time_ns / 1e9)
+    if 0 < time_ns < 1e3:
+        return f"{time_ns:.0f} ns"
     return f"{time_ns / 1e6:.0f} ms" if time_ns >= 1e7 else f"{time_ns / 1e6:.2g} ms"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Job:
         ]
         attempt = max((each.role.attempt for each in sources), default=0)
         self.sources = [s for s in sources if s.role.attempt == attempt or s.role.rank < 0]
+        self.warnings = list(_mixed_runs(self.sources, attempt))
         self.has_ranks = any(each.role.kind == "rank" for each in self.sources)
         children = {child for each in self.sources for child in each.children}
         # Those that train.
@@ -57,6 +58,11 @@ class Job:
         rows = rows[~is_point_to_point(self.table.rows[rows]) | with_messages]
         ordered: Integers = rows[np.argsort(self.table.rows["start"][rows], kind="stable")]
         return ordered
+
+    def has_device_work(self, source: Source) -> bool:
+        """Whether its collectives wait on a GPU, and not in Python."""
+        rows = self.table.rows[self.rows_of(source)]
+        return bool((rows["is_on_device"] | (rows["arrival"] > rows["start"])).any())
 
     def steady_steps(self, source: Source) -> Integers:
         steps: Integers = source.steps[source.steps[:, 0] >= self.first_steady_step]
@@ -89,6 +95,23 @@ class Job:
 
     def _profile(self, source: Source) -> Profile:
         return Profile(source, self.steady(source), self.has_call_trees)
+
+
+def _mixed_runs(sources: list[Source], attempt: int) -> Iterator[str]:
+    if attempt:
+        yield (
+            f"the input holds {attempt + 1} runs or attempts, and this is the last. "
+            "To compare two runs, use distprof diff."
+        )
+    files = defaultdict(set)
+    for each in [each for each in sources if each.role.kind == "rank"] or sources:
+        if isinstance(each, JsonSource) and each.is_ours:
+            files[each.role.rank].add(str(each.path))
+    if paths := next((sorted(own) for own in files.values() if len(own) > 1), None):
+        yield (
+            f"{paths[0]} and {paths[1]} are of different runs, and their figures are mixed. "
+            "To compare two runs, use distprof diff."
+        )
 
 
 def _recorded(timeline: Timeline, cut: cuts.Cut) -> list[Source]:

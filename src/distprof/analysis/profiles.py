@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,7 +19,14 @@ RECOMPILE_INSTANT = "torch.compile recompiles"  # As in capture/recompiles.py.
 
 # Segment and Total in csrc/reader/survey.h.
 _SEGMENT = np.dtype(
-    [("start", "<i8"), ("function", "<i4"), ("stage", "u1"), ("state", "u1"), ("reserved", "V2")]
+    [
+        ("start", "<i8"),
+        ("function", "<i4"),
+        ("stage", "u1"),
+        ("state", "u1"),
+        ("reserved", "V2"),
+        ("stage_caller", "<i8"),
+    ]
 )
 TOTALS = (
     *("calls", "total", "self"),
@@ -35,12 +43,25 @@ class Doing(NamedTuple):
     state: State
 
 
+def _answerable(segments: Rows) -> Integers:
+    """A function that runs the model only now and then, as validation does, answers for it."""
+    functions: Integers = segments["function"].astype(np.int64)
+    is_forward = segments["stage"] == Stage.FORWARD
+    callers = segments["stage_caller"][is_forward]
+    rounds = np.cumsum(segments["stage"] == Stage.BACKWARD)[is_forward]
+    round_count = len(np.unique(rounds))
+    for caller in np.unique(callers[callers >= 0]).tolist():
+        if len(np.unique(rounds[callers == caller])) <= round_count // 2:
+            functions[is_forward & (segments["stage_caller"] == caller)] = caller
+    return functions
+
+
 class ThreadProfile:
     def __init__(self, segments: Rows, functions: list[Function]) -> None:
         self._functions = functions
         self.edges: Integers = segments["start"]
         self.stages, self.states = segments["stage"][:-1], segments["state"][:-1]
-        self._codes = (segments["function"][:-1].astype(np.int64) + 1) << 16
+        self._codes = (_answerable(segments[:-1]) + 1) << 16
         self._codes |= self.stages.astype(np.int64) << 8 | self.states
 
     def time_where(self, mask: Mask, starts: Integers, ends: Integers) -> Integers:
@@ -122,15 +143,21 @@ class Profile:
             for tid, segments in survey.segments().items()
         }
 
-        def training_time(tid: int) -> tuple[int, bool]:
-            thread = self.threads[tid]
-            is_training = (thread.stages != Stage.OTHER) & (thread.stages != Stage.BACKWARD)
-            return int(np.diff(thread.edges)[is_training].sum()), tid == source.main_tid
+        def claim_to_train(tid: int) -> tuple[bool, int, bool]:
+            """A prefetcher loads data, and autograd's own threads run backward."""
+            stages, lengths = self.threads[tid].stages, np.diff(self.threads[tid].edges)
+            model_ns = int(lengths[np.isin(stages, (Stage.FORWARD, Stage.OPTIMIZER))].sum())
+            return Stage.OPTIMIZER in stages, model_ns, tid == source.main_tid
 
-        tid = max(self.threads, key=training_time, default=None)
+        tid = max(self.threads, key=claim_to_train, default=None)
         if tid is not None and source.needs_stages_inferred:
             segments = np.frombuffer(survey.segments()[tid], _SEGMENT)
             segments = with_inferred_stages(segments, next(source.torch_events()), source.steps)
             self.threads[tid] = ThreadProfile(segments, self.functions)
         nothing = ThreadProfile(np.zeros(1, _SEGMENT), [])
         self.main = nothing if tid is None else self.threads[tid]  # The one that trains.
+
+    @functools.cached_property
+    def has_c_calls(self) -> bool:
+        ran = np.flatnonzero(self.totals[:, TOTALS.index("steady_self")]).tolist()
+        return any(self.functions[index].category == "c" for index in ran)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,19 @@ from distprof.timeline.functions import python_function
 from distprof.timeline.sources import Source
 
 
+def united(findings: Iterable[Finding]) -> list[Finding]:
+    """Ranks recompile alike, and the one that took longest stands for all."""
+    by_function: dict[object, list[Finding]] = defaultdict(list)
+    for each in sorted(findings, key=lambda each: -each.lost_ns):
+        by_function[each.cause.function].append(each)
+    found = []
+    for first, *others in by_function.values():
+        sources = [each.sources[0] for each in (first, *others)]
+        message = subject(sources) + first.message.removeprefix(subject(first.sources))
+        found.append(dataclasses.replace(first, sources=sources, message=message))
+    return found
+
+
 def recompiles_of(job: Job, source: Source) -> Iterator[Finding]:
     profile = job.profile(source)
     by_function = defaultdict(list)
@@ -27,7 +41,7 @@ def recompiles_of(job: Job, source: Source) -> Iterator[Finding]:
             function = python_function(next(names), next(names), next(names), int(found["line"]))
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             continue
-        if source.start_ns <= time_ns <= source.stop_ns:
+        if source.start_ns <= time_ns <= job.steady(source)[1]:
             # A graph break splits a function into parts, each with a line of its own.
             by_function[function._replace(line=0)].append(
                 (time_ns, function.line, str(found.get("reason")))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from distprof.analysis.findings import Finding
 from distprof.analysis.gpu_time import GpuTimes
 from distprof.analysis.job import Job
 from distprof.analysis.own_times import OwnTimes
-from distprof.analysis.recompiles import recompiles_of
+from distprof.analysis.recompiles import recompiles_of, united
 from distprof.analysis.stalls import with_stalls
 from distprof.analysis.stragglers import find_stragglers
 from distprof.timeline.collectives import Integers
@@ -20,7 +20,7 @@ from distprof.timeline.sources import Source
 
 type Report = dict[str, Any]
 
-_NOTABLE_CORE_WAIT_SHARE = 0.1
+_NOTABLE_CORE_WAIT_SHARE, _NOTABLE_COMMUNICATION_SHARE = 0.1, 0.2
 _MOST_STEP_ROWS = 100_000  # Of each rank's own figures. Beyond it, only the ranks' mean is given.
 
 
@@ -28,10 +28,9 @@ def findings_of(job: Job, recompiles: Iterable[Finding] | None = None) -> list[F
     """Costliest first."""
     if recompiles is None:
         recompiles = [each for source in job.leaders for each in recompiles_of(job, source)]
-    # Ranks recompile alike, and the one that took longest stands for all.
-    costliest = {each.cause.function: each for each in sorted(recompiles, key=lambda f: f.lost_ns)}
-    stragglers = [f for f in find_stragglers(job) if not (f.kind == "recompile" and costliest)]
-    found = [*with_stalls(job, stragglers), *costliest.values()]
+    recompiles = united(recompiles)
+    stragglers = [f for f in find_stragglers(job) if not (f.kind == "recompile" and recompiles)]
+    found = [*with_stalls(job, stragglers), *recompiles]
     return sorted(found, key=lambda finding: -finding.lost_ns)
 
 
@@ -70,15 +69,21 @@ def report_of(job: Job) -> Report:
     }
 
 
-def crowding_note(report: Report) -> str:
-    """Empty unless it distorts the figures."""
+def notes_on(report: Report) -> Iterator[str]:
+    """What is no rank's or function's fault, but large."""
     share = report["steady_core_wait_seconds"] / report["steady_seconds"]
-    if share < _NOTABLE_CORE_WAIT_SHARE:
-        return ""
-    return (
-        f"Training waited for a free CPU core for {min(share, 1):.0%} of the time, which "
-        "lengthens every function here. Run fewer threads or workers, or on more cores."
-    )
+    if share >= _NOTABLE_CORE_WAIT_SHARE:
+        yield (
+            f"Training waited for a free CPU core for {min(share, 1):.0%} of the time, which "
+            "lengthens every function here. Run fewer threads or workers, or on more cores."
+        )
+    steady = (step for step in report["steps"] if not step["is_warm_up"])
+    share = sum(step["communication_seconds"] for step in steady) / report["steady_seconds"]
+    if share >= _NOTABLE_COMMUNICATION_SHARE and not report["findings"]:
+        yield (
+            f"Exposed communication takes {min(share, 1):.0%} of the time. The table of "
+            "collectives splits it into transfer and waiting for other ranks."
+        )
 
 
 def _mean_core_wait_ns(job: Job) -> float:

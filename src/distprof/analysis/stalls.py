@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from distprof.analysis import step_times
 from distprof.analysis.causes import Cause, cause_of, kind_of, most_telling
 from distprof.analysis.delays import Floats
-from distprof.analysis.findings import Finding, cost, subject
+from distprof.analysis.findings import Finding, cost, how_often, subject
 from distprof.analysis.job import Job
 from distprof.analysis.profiles import Doing
 from distprof.analysis.traits import Stage, State
@@ -19,7 +20,7 @@ from distprof.timeline.sources import Source
 _MOST_RANKS_COMPARED = 8
 # Of the steady time. These are worth telling of even if every step has them.
 _LEAST_SHARES = {"data": 0.15, "gc": 0.03, "checkpoint": 0.05, "logging": 0.1}
-_LEAST_SPIKE_SHARE = 0.1
+_LEAST_SPIKE_SHARE, _LEAST_DELAY_SHARE = 0.1, 0.15
 _LEAST_SPIKE_NS, _LEAST_SPIKE_STEPS = 50e6, 1.0
 _FEWEST_STEPS_FOR_SPIKES = 4
 # A loss under the first is never told, and one under the second only if it is a large share.
@@ -76,21 +77,55 @@ def _shared_by(
         # What fewer ranks lose is a straggler's.
         shared = np.sort(per_rank, axis=0)[max(len(compared) - 2, 0) // 2]
         lost = _counted(shared, kind_of(doing), usual_ns, job.steady_ns)
-        if lost.sum() < np.clip(_TELLING_SHARE * job.steady_ns, *_LEAST_LOSS_NS):
+        least_ns = np.clip(_TELLING_SHARE * job.steady_ns, *_LEAST_LOSS_NS)
+        if is_delay := lost.sum() < least_ns and job.step_ns:
+            lost = _delay_by_most(job, compared, numbers, per_rank, doing)
+        if lost.sum() < least_ns:
             continue
         is_hit, sums = lost > lost.max() / 100, per_rank.sum(axis=1)
         worst = compared[int(sums.argmax())]
         cause = cause_of(job, worst, doing, units[worst][is_hit, 1], units[worst][is_hit, 2])
         steps = np.array(numbers)[is_hit].tolist() if job.step_ns else []
         when = f" in {len(steps)} of {len(job.steady_numbers)} steps" if steps else ""
-        spared = {s for s, own in zip(compared, sums, strict=True) if own < lost.sum() / 2}
+        spared = {
+            s for s, own in zip(compared, sums, strict=True) if own < shared.sum() - lost.sum() / 2
+        }
         who = "Most ranks" if spared else "Every rank"
         who, each = (subject(everyone), "It") if len(everyone) == 1 else (who, "Each")
         lost_ns = float(lost.sum()) + _take_unevenness(stragglers, cause, lost.sum())
         message = f"{who} lost {cost(job, lost_ns)}{when}. {each} {cause.text}."
-        name = cause.kind if cause.kind in _LEAST_SHARES else "stall"
+        name: str = cause.kind if cause.kind in _LEAST_SHARES else "stall"
         sources = [source for source in everyone if source not in spared]
+        if is_delay:
+            name, who = "straggler", subject(sources) if compared == everyone else who
+            message = (
+                f"{who} delayed {how_often(job, len(steps))}, costing {cost(job, lost_ns)}. "
+                f"Each {cause.text}."
+            )
         yield Finding(name, cause, sources, lost_ns, steps, message)
+
+
+def _delay_by_most(
+    job: Job, compared: list[Source], numbers: list[int], per_rank: Floats, doing: Doing
+) -> Floats:
+    """When most ranks are slow alike, none stands out among its peers, but the quickest waits."""
+    order = np.argsort(per_rank.sum(axis=1))
+    quickest, usual = order[0], order[max(len(compared) - 2, 0) // 2]
+    excess = per_rank[usual] - per_rank[quickest]
+    if np.median(excess) < _LEAST_DELAY_SHARE * max(job.steady_ns / len(numbers), 1):
+        return np.zeros(len(numbers))
+
+    def waits(source: Source) -> Integers:
+        """For other ranks, and for a core."""
+        is_compared = np.isin(source.steps[:, 0], numbers)
+        split = step_times.split_steps(job, source)[:, step_times.PARTS.index("communication")]
+        found: Integers = np.array([split, source.core_waits])[:, is_compared]
+        return found
+
+    waited, spared_ns = waits(compared[quickest]) - waits(compared[usual])
+    starved = np.maximum(-spared_ns, 0) * (doing.state == State.RUNNING)
+    lost: Floats = np.minimum(excess - starved, waited).clip(0)
+    return lost * (lost.sum() >= _LEAST_DELAY_SHARE * job.steady_ns)
 
 
 def _alike(job: Job, units: dict[Source, Integers], has_peers: bool) -> list[Counter[Doing]]:

@@ -1,7 +1,7 @@
 """Findings about ranks that kept the others waiting.
 
 On a busy machine some rank is always last. So a delay counts only if it is sharp, far beyond what
-the peers took for the same thing, or steady, in nearly every step.
+the peers took for the same thing; or steady, in nearly every step; or costly, in sum.
 """
 
 from __future__ import annotations
@@ -17,12 +17,14 @@ from distprof.analysis.delays import Delays, Floats, delays_of
 from distprof.analysis.findings import Finding, cost, how_often, subject
 from distprof.analysis.job import Job
 from distprof.analysis.traits import Stage, State
+from distprof.timeline.collectives import Mask
 from distprof.timeline.sources import Source
 
 _SHARP_FACTOR = 2.5
 _SHARP_NS, _SHARP_RUNNING_NS, _SHARP_SHARE_OF_STEP = 10e6, 25e6, 0.1
 _STEADY_FACTOR, _STEADY_SHARE_OF_STEP, _STEADY_SHARE_OF_STEPS = 1.25, 0.03, 0.8
-_FEWEST_STEADY_STEPS = 4
+_FEWEST_STEADY_STEPS = 3
+_MILD_NS, _LEAST_SHARE_IF_MILD = 10e6, 0.15
 _LEAST_SHARE, _LEAST_SHARE_IF_EVIDENT = 0.05, 0.01
 _LEAST_UNEXPLAINED_SHARE = 0.1
 _NOISE_SHARE = 0.05  # Of the costliest rank's part in a finding.
@@ -36,35 +38,64 @@ class _Part:
     cause: Cause
     lost_ns: float
     steps: list[int]
+    slow_steps: frozenset[int] = frozenset()  # Also those in which another rank was later still.
+
+    @property
+    def key(self) -> object:
+        return self.cause.kind, self.cause.function or self.source
 
 
-def find_stragglers(job: Job) -> Iterator[Finding]:
-    parts = defaultdict(list)
+def find_stragglers(job: Job) -> list[Finding]:
+    plain: list[_Part] = []
+    mild: list[_Part] = []
     for delays in delays_of(job):
-        for part in _parts_of(job, delays):
-            # One cause that moves from rank to rank is one finding.
-            moves = part.cause.function is not None
-            parts[part.cause.kind, part.cause.function, moves or part.source].append(part)
-    for alike in parts.values():
-        alike.sort(key=lambda part: -part.lost_ns)
-        alike[:] = (part for part in alike if part.lost_ns >= _NOISE_SHARE * alike[0].lost_ns)
-        lost_ns, cause = sum(part.lost_ns for part in alike), alike[0].cause
-        is_evident = cause.kind in ("gc", "recompile", "checkpoint")
-        if lost_ns < (_LEAST_SHARE_IF_EVIDENT if is_evident else _LEAST_SHARE) * job.steady_ns:
-            continue
-        sources = list(dict.fromkeys(part.source for part in alike))
-        steps = sorted({step for part in alike for step in part.steps})
-        takes_turns = len({each.role.rank for each in sources}) > 1
-        message = (
-            f"{subject(sources)}{' in turn' * takes_turns} delayed {how_often(job, len(steps))}, "
-            f"costing {cost(job, lost_ns)}. {'Each' if takes_turns else 'It'} {cause.text}."
-        )
-        kind = cause.kind if cause.kind in ("gc", "recompile", "cores") else "straggler"
-        yield Finding(kind, cause, sources, lost_ns, steps if job.step_ns else [], message)
+        plain += _parts_of(job, delays, takes_mild=False)
+        mild += _parts_of(job, delays, takes_mild=True)
+    found = _joined(job, plain)
+    least_ns = _LEAST_SHARE_IF_MILD * job.steady_ns
+    costly = {key: each for key, each in _joined(job, mild).items() if each.lost_ns >= least_ns}
+    # With the mild delays, a part may have another cause, and must not be told twice.
+    blamed = {source for each in costly.values() for source in each.sources}
+    renamed = found.keys() - {part.key for part in mild}
+    kept = (
+        each
+        for key, each in found.items()
+        if key not in costly and not (key in renamed and blamed.issuperset(each.sources))
+    )
+    return [*kept, *costly.values()]
 
 
-def _parts_of(job: Job, delays: Delays) -> list[_Part]:
-    parts = list(_explained(job, delays))
+def _joined(job: Job, parts: list[_Part]) -> dict[object, Finding]:
+    """One cause on several ranks is one finding."""
+    by_cause: dict[object, list[_Part]] = defaultdict(list)
+    for part in sorted(parts, key=lambda part: -part.lost_ns):
+        alike = by_cause[part.key]
+        if not alike or part.lost_ns >= _NOISE_SHARE * alike[0].lost_ns:
+            alike.append(part)
+    return {key: found for key, alike in by_cause.items() if (found := _finding(job, alike))}
+
+
+def _finding(job: Job, parts: list[_Part]) -> Finding | None:
+    lost_ns, cause = sum(part.lost_ns for part in parts), parts[0].cause
+    is_evident = cause.kind in ("gc", "recompile", "checkpoint")
+    if lost_ns < (_LEAST_SHARE_IF_EVIDENT if is_evident else _LEAST_SHARE) * job.steady_ns:
+        return None
+    sources = list(dict.fromkeys(part.source for part in parts))
+    steps = sorted({step for part in parts for step in part.steps})
+    are_several = len({each.role.rank for each in sources}) > 1
+    slow = [part.slow_steps for part in parts]
+    are_together = len(frozenset.intersection(*slow)) > len(frozenset.union(*slow)) / 2
+    message = (
+        f"{subject(sources)}{' in turn' * (are_several and not are_together)} delayed "
+        f"{how_often(job, len(steps))}, costing {cost(job, lost_ns)}. "
+        f"{'Each' if are_several else 'It'} {cause.text}."
+    )
+    kind = cause.kind if cause.kind in ("gc", "recompile", "cores") else "straggler"
+    return Finding(kind, cause, sources, lost_ns, steps if job.step_ns else [], message)
+
+
+def _parts_of(job: Job, delays: Delays, takes_mild: bool) -> list[_Part]:
+    parts = list(_explained(job, delays, takes_mild))
     others = [part for part in parts if part.cause.kind != "compute"]
     late = delays.unexplained + delays.lost.sum(axis=1)
     lost_ns = float(late.sum()) - sum(part.lost_ns for part in others)
@@ -93,23 +124,28 @@ def _is_steady(excess: Floats, least_ns: float) -> bool:
     return len(excess) >= _FEWEST_STEADY_STEPS and bool(is_mostly and np.median(excess) > least_ns)
 
 
-def _counted_loss(delays: Delays, column: int) -> Floats:
-    own, peers, lost = (each[:, column] for each in (delays.own, delays.peers, delays.lost))
-    if delays.doings[column].state == State.RUNNING:
+def _telling_steps(delays: Delays, column: int, takes_mild: bool) -> Mask:
+    own, peers = delays.own[:, column], delays.peers[:, column]
+    state = delays.doings[column].state
+    if state == State.RUNNING:
         own = own - delays.starved  # A function that had no core was not slow.
     least_ns = max(
         _STEADY_SHARE_OF_STEP * delays.usual_ns, (_STEADY_FACTOR - 1) * float(np.median(peers))
     )
     if _is_steady(own - peers, least_ns):
-        return lost
+        return np.ones(len(own), bool)
     sharp_ns = _SHARP_NS
-    if delays.doings[column].state in (State.RUNNING, State.WAITING, State.LOADER_WAIT):
+    if state in (State.RUNNING, State.WAITING, State.LOADER_WAIT):
         sharp_ns = max(_SHARP_RUNNING_NS, _SHARP_SHARE_OF_STEP * delays.usual_ns)
-    return np.where((own - peers >= sharp_ns) & (own >= _SHARP_FACTOR * peers), lost, 0)
+    is_sharp = (own - peers >= sharp_ns) & (own >= _SHARP_FACTOR * peers)
+    is_mild = (own - peers >= max(least_ns, _MILD_NS)) & (own >= _STEADY_FACTOR * peers)
+    telling: Mask = is_sharp | (is_mild & takes_mild)
+    return telling
 
 
-def _explained(job: Job, delays: Delays) -> Iterator[_Part]:
-    losses = {column: _counted_loss(delays, column) for column in range(len(delays.doings))}
+def _explained(job: Job, delays: Delays, takes_mild: bool) -> Iterator[_Part]:
+    telling = [_telling_steps(delays, column, takes_mild) for column in range(len(delays.doings))]
+    losses = {column: delays.lost[:, column] * each for column, each in enumerate(telling)}
     together: dict[object, list[int]] = defaultdict(list)
     for column in sorted(losses, key=lambda column: -losses[column].sum()):
         doing = delays.doings[column]
@@ -125,22 +161,21 @@ def _explained(job: Job, delays: Delays) -> Iterator[_Part]:
         doing = most_telling(large or [delays.doings[columns[0]]])
         is_hit = lost > max(lost.max() / 100, 1e6)
         cause = cause_of(job, delays.source, doing, delays.starts[is_hit], delays.ends[is_hit])
-        yield _Part(delays.source, cause, float(lost.sum()), delays.numbers[is_hit].tolist())
+        slow = frozenset(delays.numbers[telling[columns[0]]].tolist())
+        yield _Part(delays.source, cause, float(lost.sum()), delays.numbers[is_hit].tolist(), slow)
 
 
 def _unexplained(job: Job, delays: Delays) -> list[_Part]:
     """A slow GPU shows in no function, and nor does anything in a trace without calls."""
-    is_on_device = job.table.rows["is_on_device"][job.rows_of(delays.source)].any()
-    is_on_device |= (job.table.rows["arrival"] > job.table.rows["start"]).any()
     late = delays.unexplained
-    if (delays.doings and not is_on_device) or not _is_steady(
+    if (delays.doings and not job.has_device_work(delays.source)) or not _is_steady(
         late, _LEAST_UNEXPLAINED_SHARE * delays.usual_ns
     ):
         return []
     text = (
         "was no slower in Python, so its GPU was behind"
         if delays.doings
-        else "has no calls in this trace that could say why"
+        else "has no calls here that could say why, so trace or capture it in full"
     )
     steps = delays.numbers[late > 0].tolist()
     return [_Part(delays.source, Cause("unknown", None, text), float(late.sum()), steps)]

@@ -122,6 +122,7 @@ def collective_entries(job: Job) -> list[Entry]:
         lengths, waits = rows["end"] - rows["arrival"], np.maximum(rows["wait"], 0)
         is_split = (rows["wait"] >= 0) & (rows["bytes"] > 0)
         transfer_ns = int((lengths - waits)[is_split].sum())
+        is_known = (rows["wait"] >= 0).any()
         entries.append(
             {
                 "name": _reader.OPERATIONS[key % 256],
@@ -130,8 +131,8 @@ def collective_entries(job: Job) -> list[Entry]:
                 "bytes": round(np.maximum(rows["bytes"], 0).sum() * 1e9 / share),
                 "total_seconds": int(lengths.sum()) / share,
                 "steady_total_seconds": int(lengths[is_steady[mask]].sum()) / share,
-                "wait_seconds": int(waits.sum()) / share,
-                "transfer_seconds": int((lengths - waits).sum()) / share,
+                "wait_seconds": int(waits.sum()) / share if is_known else None,
+                "transfer_seconds": int((lengths - waits).sum()) / share if is_known else None,
                 "bytes_per_second": (
                     int(rows["bytes"][is_split].sum()) / transfer_ns * 1e9
                     if transfer_ns > 0

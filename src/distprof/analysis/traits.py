@@ -59,7 +59,7 @@ _STATES = {
     State.CHECKPOINT: r"torch/serialization\.py:save$|torch/distributed/checkpoint/|safetensors/",
     State.COMMUNICATION: r"torch/distributed/(distributed_c10d|c10d_logger)\.py:"
     r"|torch/distributed/_functional_collectives\.py:.*wait"
-    r"|:.*\b(Work\.wait|wait_tensor|_broadcast_coalesced|_rebuild_buckets)$|:c10d::",
+    r"|:.*\b(Work\.wait|wait_tensor|_broadcast_coalesced|_rebuild_buckets)$|:(c10d::|gloo:|nccl:)",
     State.LOGGING: r"logging/|wandb/|tensorboard|torch/utils/tensorboard/|mlflow/|tqdm/"
     r"|:builtins\.print$",
     State.COMPILE: r"torch/_dynamo/convert_frame\.py:|torch/_inductor/compile_fx\.py:",

@@ -22,7 +22,8 @@ def note(frame: FrameType, reasons: object) -> None:
         name = name.removeprefix(_RESUME_PREFIX).rpartition("_at_")[0]
     place = {"file": code.co_filename, "package": variables.get("__package__") or ""}
     first = reasons[0] if isinstance(reasons, list) and reasons else "unknown"
-    reason = str(first).strip().partition("\n")[0]
+    # torch's comment on the guard quotes the program's source.
+    reason = str(first).strip().partition("\n")[0].partition("  # ")[0].strip()
     compile_id, _, rest = reason.partition(": ")
     reason = rest if compile_id.replace("/", "").isdecimal() else reason
     arguments = {"function": name, **place, "line": code.co_firstlineno, "reason": reason}

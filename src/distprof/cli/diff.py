@@ -12,6 +12,7 @@ from distprof.analysis.findings import duration
 from distprof.cli import tables
 from distprof.cli.flags import Parser, checked
 from distprof.cli.report import read_report
+from distprof.errors import InputError
 
 _USAGE = "distprof diff BEFORE AFTER [--json] [--threshold PERCENT]"
 _DESCRIPTION = (
@@ -38,7 +39,13 @@ def main(arguments: list[str]) -> int:
         help=f"exit with {_TOO_SLOW_STATUS} if a step got slower by more than this",
     )
     parsed = parser.parse(arguments)[1]
-    answer = changes_between(read_report([parsed.before]), read_report([parsed.after]))
+    before, after = read_report([parsed.before]), read_report([parsed.after])
+    if bool(before["steady_steps"]) != bool(after["steady_steps"]):
+        problem = f"{parsed.after if before['steady_steps'] else parsed.before} has no steps"
+        if parsed.threshold is not None:
+            raise InputError(f"{problem} to hold to the threshold. Check that the job trained.")
+        messages.warn(f"{problem}, so whole runs are compared.")
+    answer = changes_between(before, after)
     percent = 100 * (answer["after_seconds"] / max(answer["before_seconds"], 1e-9) - 1)
     messages.show([json.dumps(answer)] if parsed.json else _lines(answer, percent))
     if parsed.threshold is not None and percent > parsed.threshold:

@@ -11,7 +11,7 @@ from typing import Any
 from distprof import messages
 from distprof.analysis.findings import duration
 from distprof.analysis.job import Job
-from distprof.analysis.report import Report, crowding_note, report_of
+from distprof.analysis.report import Report, notes_on, report_of
 from distprof.analysis.step_times import PARTS
 from distprof.cli import tables
 from distprof.cli.flags import Parser
@@ -21,7 +21,7 @@ from distprof.timeline.model import Timeline
 
 _USAGE = "distprof report [INPUT...] [--json] [--html FILE]"
 _DESCRIPTION = "Say what cost the job time: which rank, in which function, and how much."
-_ROWS, _LONGEST_NAME = 10, 160
+_ROWS = 10
 
 
 def main(arguments: list[str]) -> int:
@@ -45,7 +45,7 @@ def main(arguments: list[str]) -> int:
     # First, so that a page which cannot be written does not cost the answer.
     messages.show([json.dumps(report)] if parsed.json else [*_findings(report), *_sections(report)])
     if page:
-        write_page(page, job, report, inputs, [*warnings, *filter(None, [crowding_note(report)])])
+        write_page(page, job, report, inputs, [*warnings, *notes_on(report)])
         messages.say(f"wrote {page}")
     return 0
 
@@ -62,13 +62,14 @@ def _read_job(inputs: Sequence[Path], has_call_trees: bool) -> tuple[Job, list[s
     for file in timeline.torch_files:
         if (count := file.unreadable_events - file.is_cut_short) > 0:
             warnings.append(f"{count:,} of the events in {file.path} could not be read.")
-    for warning in warnings:
+    job = Job(timeline, cut, has_call_trees)
+    for warning in (warnings := warnings + job.warnings):
         messages.warn(warning)
-    return Job(timeline, cut, has_call_trees), warnings
+    return job, warnings
 
 
-def _time(seconds: float) -> str:
-    return duration(seconds * 1e9)
+def _time(seconds: float | None) -> str:
+    return "" if seconds is None else duration(seconds * 1e9)
 
 
 def _findings(report: Report) -> Iterator[str]:
@@ -83,7 +84,8 @@ def _findings(report: Report) -> Iterator[str]:
         )
     if not report["findings"]:
         yield "No findings: no straggler, stall or recompile stands out."
-    yield from textwrap.wrap(crowding_note(report), tables.width())
+    for note in notes_on(report):
+        yield from textwrap.wrap(note, tables.width())
 
 
 def _sections(report: Report) -> Iterator[str]:
@@ -141,7 +143,7 @@ def _rows(entries: list[dict[str, Any]], prefix: str) -> list[str]:
             _time(e[f"{prefix}self_seconds"]),
             _time(e[f"{prefix}total_seconds"]),
             f"{e[f'{prefix}calls']:,}",
-            e["name"][:_LONGEST_NAME],
+            e["name"],
         ]
         for e in entries[:_ROWS]
         if e[f"{prefix}total_seconds"]
@@ -168,14 +170,14 @@ def _collectives(report: Report) -> list[str]:
     rows = (
         [
             f"{each['calls']:,}",
-            *(_time(each[key]) for key in ("wait_seconds", "transfer_seconds")),
+            *(_time(each[key]) for key in ("total_seconds", "wait_seconds", "transfer_seconds")),
             f"{each['bytes'] / 1e6:,.2f}",
             f"{each['bytes_per_second'] / 1e6:,.1f}" if each["bytes_per_second"] else "",
             f"{each['name']} in group {each['group']}" if each["group"] else each["name"],
         ]
         for each in report["collectives"][:_ROWS]
     )
-    return tables.lines_of(["calls", "wait", "transfer", "MB", "MB/s", ""], rows)
+    return tables.lines_of(["calls", "total", "wait", "transfer", "MB", "MB/s", ""], rows)
 
 
 def _gpus(report: Report) -> list[str]:

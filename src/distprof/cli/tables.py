@@ -13,6 +13,7 @@ from rich.text import Text
 from distprof import messages
 
 _WIDTH_WITHOUT_TERMINAL = 120
+_LONGEST_CELL = 160  # A kernel's name may run to pages.
 
 
 def width() -> int:
@@ -26,7 +27,7 @@ def lines_of(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column(headings[-1], overflow="fold")
     for row in rows:
-        table.add_row(*(Text(messages.printable(str(cell))) for cell in row))
+        table.add_row(*(Text(messages.printable(str(cell)[:_LONGEST_CELL])) for cell in row))
     if not table.row_count:
         return []
     text = io.StringIO()

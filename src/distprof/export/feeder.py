@@ -13,6 +13,7 @@ from distprof.timeline.functions import INHERITED_TREATMENT, Treatments, encode_
 from distprof.timeline.levels import FOR_EVER
 from distprof.timeline.model import Timeline
 from distprof.timeline.process import Process
+from distprof.timeline.summaries import own_files_of, role_in
 from distprof.timeline.torch_file import TorchFile, read_torch_trace
 from distprof.timeline.torch_windows import TorchWindow
 
@@ -172,9 +173,13 @@ class Feeder:
         trace = file.trace()
         owner = "" if file.rank is None else f"rank {file.rank}"
         export = _reader.ProcessExport(self._output, _NEVER_NS)
-        export.add_torch(
-            trace, self.tracks.place_torch(trace, file.path, owner), [file.clock], False
-        )
+        targets = self.tracks.place_torch(trace, file.path, owner)
+        for (pid, _, _), target in zip(trace.tracks(), targets, strict=True):
+            if target and pid != "-1":  # That is CUPTI's own overhead.
+                process = self.tracks.processes[target[0]]
+                process.role, process.is_from_torch = role_in(file, pid)
+        self.own_files |= own_files_of(file) or set()
+        export.add_torch(trace, targets, [file.clock], False)
         export.finish()
         self._count_torch(trace)
         for pid in file.communicating_pids:

@@ -28,6 +28,7 @@ class TraceProcess:
     real_pid: int | None = None
     role: Role = field(default_factory=Role)
     is_device: bool = False
+    is_from_torch: bool = False  # From a trace that torch.profiler wrote on its own.
     thread_names: dict[int, str] = field(default_factory=dict)
     name_lookups: list[Callable[[int], str | None]] = field(default_factory=list)
 

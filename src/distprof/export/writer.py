@@ -131,6 +131,7 @@ def _summary(
                 "role": "device" if p.is_device else p.role.kind,
                 "rank": p.role.rank if p.role.rank >= 0 else None,
             }
+            | ({"from_torch": True} if p.is_from_torch else {})
             for p in feeder.tracks.processes.values()
         ],
         "missing_ranks": timeline.missing_ranks,

@@ -29,6 +29,7 @@ _STEPS = (
 )
 _COLLECTIVES = (
     Column("calls", "Calls", "count"),
+    Column("total_seconds", "Total", "seconds"),
     Column("wait_seconds", "Wait", "seconds"),
     Column("transfer_seconds", "Transfer", "seconds"),
     Column("bytes", "Size", "bytes"),
@@ -98,7 +99,7 @@ def _collectives(report: Report) -> Entry:
         | {"bytes": each["bytes"] or None}  # Older traces from torch do not say.
         for each in report["collectives"]
     ]
-    return _table("Collectives", note, _COLLECTIVES, entries, "wait_seconds")
+    return _table("Collectives", note, _COLLECTIVES, entries, "total_seconds")
 
 
 def _gpus(report: Report) -> list[Entry]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -24,6 +25,7 @@ from distprof.timeline.collectives import (
 from distprof.timeline.functions import Function, function_of
 from distprof.timeline.process import Role
 from distprof.timeline.sources import Instants, Source
+from distprof.timeline.summaries import Entry, own_files_of, process_entries, role_of
 from distprof.timeline.torch_columns import Columns
 from distprof.timeline.torch_file import BOOKKEEPING_PIDS, TorchFile, metadata_names
 
@@ -38,15 +40,18 @@ _LIBRARY_PREFIX = "<frozen>"
 
 
 class JsonSource(Source):
-    def __init__(self, file: TorchFile, pids: set[str], name: str, role: Role) -> None:
+    def __init__(
+        self, file: TorchFile, pids: set[str], name: str, role: Role, is_ours: bool
+    ) -> None:
         """`pids` are the process's and its devices'. If there are none, it is the whole file."""
         self._file, self._pids = file, pids
+        self.path, self.is_ours = file.path, is_ours
         own = self._own()
         description = re.sub(r"^rank \d+ ", "", name)
         keys: list[Hashable] = [(file.path, pid) for pid in pids or {t[0] for t in own.tracks}]
         span, steps = own.chosen().span(), _steps_in(own)
         super().__init__(name, description, role, _main_track(own), *span, *steps, keys)
-        if not file.is_ours:
+        if not is_ours:
             self.steps = profiled_steps.corrected(self.steps, own)
             self.core_waits = np.zeros(len(self.steps), np.int64)
             self.needs_stages_inferred = all(c != "python_function" for c, _ in own.labels)
@@ -61,13 +66,12 @@ class JsonSource(Source):
         )
 
     def functions(self) -> list[Function]:
-        own_files = self._file.summary.get("own_files") if self._file.summary else None
-        own_files = set(map(str, own_files)) if isinstance(own_files, list) else None
+        own_files = own_files_of(self._file) if self.is_ours else None
         labels = self._own().labels
         return [function_of(None), *(_function(*label, own_files) for label in labels)]
 
     def feed(self, survey: _reader.Survey, instant_name: str) -> Instants:
-        categories = _OUR_CALLS if self._file.is_ours else _TORCH_CALLS
+        categories = _OUR_CALLS if self.is_ours else _TORCH_CALLS
         sampled = {k for k, name in self._names().items() if name.endswith(" sampled")}
         calls = self._own().on_tracks(lambda *track: not track[2] and track[:2] not in sampled)
         calls = calls.labelled(lambda kind, name: kind in categories and not _STEP_NAME.match(name))
@@ -86,9 +90,9 @@ class JsonSource(Source):
 
     def _read_collectives(self) -> Iterator[tuple[Member, Rows]]:
         """Those that distprof drew, or gloo's ranges. The timeline has read NCCL's already."""
-        if self._file.is_ours:
-            found = self._own().labelled(lambda category, name: category == "collective")
-        else:
+        found = self._own().labelled(lambda category, name: category == "collective")
+        is_numbered = self.is_ours
+        if not (self.is_ours or len(found)):
             found = self._own().on_host().labelled(lambda _, name: name.startswith("gloo:"))
         arguments = [_object_in(text) for text in found.arguments()]
         groups = np.array([str(each.get("group", "")) for each in arguments])
@@ -110,7 +114,6 @@ class JsonSource(Source):
             ends = ("unfinished" if each.get("unfinished") else "work" for each in own)
             rows["end_source"] = [END_SOURCES[end] for end in ends]
             size = int(min(_number(own[0], "group_size", 0), 2**30))
-            is_numbered = self._file.is_ours
             key = group, self.role.attempt
             yield (
                 Member(
@@ -121,8 +124,7 @@ class JsonSource(Source):
 
 
 def sources_in(file: TorchFile) -> list[JsonSource]:
-    entries = file.summary.get("processes") if file.summary else None
-    if not isinstance(entries, list):
+    if (entries := process_entries(file)) is None:
         known = (*_TORCH_CALLS, *_DEVICE_CATEGORIES)
         if not (file.is_ours or any(category in known for category, _ in file.trace().labels())):
             raise InputError(
@@ -130,23 +132,17 @@ def sources_in(file: TorchFile) -> list[JsonSource]:
                 "Give a trace from torch.profiler or distprof."
             )
         role = Role() if file.rank is None else Role("rank", file.rank)
-        return [
-            JsonSource(
-                file, set(), file.path.name if file.rank is None else f"rank {file.rank}", role
-            )
-        ]
-    named = [(str(e.get("name")), e) for e in entries if isinstance(e, dict)]
-    sources = []
+        name = file.path.name if file.rank is None else f"rank {file.rank}"
+        return [JsonSource(file, set(), name, role, file.is_ours)]
+    sources = list(_torch_sources(file, [e for e in entries if e.get("from_torch")]))
+    named = [(str(e.get("name")), e) for e in entries if not e.get("from_torch")]
     for name, entry in named:
-        rank, kind = int(min(_number(entry, "rank", -1), 2**30)), entry.get("role")
-        if kind in ("rank", "worker", "other"):
+        if entry.get("role") in ("rank", "worker", "other"):
             devices = (
                 e for n, e in named if e.get("role") == "device" and n.startswith(f"{name} GPU")
             )
             pids = {str(each.get("pid")) for each in (entry, *devices)}
-            attempt = re.search(r" attempt (\d{1,9})$", name)
-            role = Role(kind, rank, int(attempt[1]) - 1 if attempt else 0)
-            sources.append(JsonSource(file, pids, name, role))
+            sources.append(JsonSource(file, pids, name, role_of(entry), True))
     for source in sources:
         if source.role.kind == "worker" or source.is_loader_worker:
             owners = (
@@ -155,6 +151,16 @@ def sources_in(file: TorchFile) -> list[JsonSource]:
             if owner := next((s for s in owners if not s.is_loader_worker), None):
                 owner.children.append(source)
     return sources
+
+
+def _torch_sources(file: TorchFile, entries: list[Entry]) -> Iterator[JsonSource]:
+    """Of torch's own traces, which an export has merged."""
+    pids = defaultdict(set)
+    for entry in entries:
+        pids[role_of(entry).rank].add(str(entry.get("pid")))
+    for rank, own in pids.items():
+        name, role = (file.path.name, Role()) if rank < 0 else (f"rank {rank}", Role("rank", rank))
+        yield JsonSource(file, own, name, role, False)
 
 
 def _main_track(own: Columns) -> int:

@@ -339,6 +339,70 @@ class ThreadThatHoldsTheGil(Job):
         return super().train()
 
 
+def attend(seconds):
+    time.sleep(seconds)
+
+
+class VariableLengths(Job):
+    ranks, culprits, function = 4, [0, 1, 2, 3], "attend"
+
+    def before_step(self, step):
+        attend(0.1 + 0.06 * (self.is_faulty and step % 4 == self.rank))
+
+
+class MostRanksSlow(Job):
+    ranks, culprits, function = 4, [1, 2, 3], "rebalance"
+
+    def before_step(self, step):
+        rebalance(0.06 * self.is_faulty)
+
+
+def validate(model):
+    with torch.no_grad():
+        for _ in range(40):
+            model(torch.ones(BATCH, 16 * LENGTH, WIDTH))
+
+
+class ValidationOnOneRank(Job):
+    culprits, function = [0], "validate"
+
+    def before_step(self, step):
+        if self.is_faulty and step % 5 == 4:
+            validate(self.model.module)
+
+
+class StragglerBesidePrefetchThread(Job):
+    culprits, function = [1], "fetch_config"
+
+    def collate(self, samples):
+        read_shard(0.03)
+        return super().collate(samples)
+
+    def batches(self):
+        ready, loader = queue.Queue(2), super().batches()
+        threading.Thread(target=lambda: [ready.put(batch) for batch in loader]).start()
+        return (ready.get() for _ in range(STEPS))
+
+    def before_step(self, step):
+        attend(0.04)
+        fetch_config(0.07 * self.is_faulty)
+
+
+class HealthyWithPrefetchThread(StragglerBesidePrefetchThread):
+    culprits, function = (), None
+
+
+class HealthyWithOverlap(Job):
+    """Rank 1 comes late to the all-reduce, and rank 0 has other work meanwhile."""
+
+    def compute(self, step, batch):
+        download(0.05 * self.rank)
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        read_shard(0.05 * (1 - self.rank))
+        work.wait()
+        super().compute(step, batch)
+
+
 class HealthyWithWorkers(Job):
     workers = 2
 
