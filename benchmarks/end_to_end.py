@@ -1,59 +1,49 @@
-"""From the command line to a finished JSON file, for fib(29)."""
+"""From the command line to a finished JSON file, for fib(29), with the slowest and fastest run."""
 
-import mmap
-import re
-import statistics
-import subprocess
 import sys
 from pathlib import Path
 
-_N = 29
-_CALLS = 1_664_079
+import tools
+from figures import extremes, ratios
+from processes import seconds_and_megabytes
+
+_N, _CALLS = 29, 1_664_079
 _SCRIPT = Path(__file__).with_name("fib.py")
 _COMMANDS = {
-    "distprof": ["-m", "distprof", "--quiet"],
+    tools.Distprof: ["-m", "distprof", "--quiet", "-o"],
     # Its default ring holds a million events, and would drop the rest.
-    "VizTracer": ["-m", "viztracer", "--quiet", "--tracer_entries", "2000000"],
+    tools.VizTracer: ["-m", "viztracer", "--quiet", "--tracer_entries", "2000000", "-o"],
+    tools.Trace0: ["-m", "trace0", "run", "--format", "json", "--output"],
 }
-# A child's peak memory starts from its parent's, so a small process does the measuring.
-_MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def _run(tool, output):
     output.unlink(missing_ok=True)
-    command = [sys.executable, *_COMMANDS[tool], "-o", output, _SCRIPT, str(_N)]
-    report = subprocess.check_output([sys.executable, "-c", _MEASURE, *command], text=True)
-    seconds, peak_kib = map(float, report.split())
-    with output.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
-        calls = sum(1 for _ in re.finditer(rb'"name": ?"fib \(', text))
-    if calls != _CALLS:
-        raise SystemExit(f"{tool} recorded {calls:,} of {_CALLS:,} calls")
-    return seconds, peak_kib * 1024 / 1e6
+    costs = seconds_and_megabytes(sys.executable, *_COMMANDS[tool], output, _SCRIPT, str(_N))
+    # trace0 writes a call as two events, and names both.
+    is_paired = tool is tools.Trace0
+    calls = tools.count_in(output, rb'"name": ?"fib\b(?!\.)') // (1 + is_paired)
+    if calls != _CALLS and not tool.may_drop:
+        raise SystemExit(f"{tool.name} recorded {calls:,} of {_CALLS:,} calls")
+    return *costs, calls
 
 
 def rows(folder, rounds):
-    runs = {tool: [] for tool in _COMMANDS}
+    runs = {tool: [] for tool in _COMMANDS if tool.is_installed()}
     for _ in range(rounds):
         for tool, results in runs.items():
-            results.append(_run(tool, folder / f"{tool}-fib.json"))
-    peer_seconds = [seconds for seconds, _ in runs["VizTracer"]]
+            results.append(_run(tool, folder / f"{tool.name}-fib.json"))
     table = []
     for tool, results in runs.items():
-        seconds, megabytes = zip(*results, strict=True)
-        speedups = [peer / own for peer, own in zip(peer_seconds, seconds, strict=True)]
-        spread = f"{min(speedups):.1f}-{max(speedups):.1f}"
+        seconds, megabytes, calls = zip(*results, strict=True)
+        speedups = ratios(seconds, [result[0] for result in runs[tools.Distprof]])
         table.append(
             {
-                "tool": tool,
-                "calls in the file": f"{_CALLS:,}",
-                "seconds": f"{statistics.median(seconds):.2f}",
-                "largest process, MB": f"{max(megabytes):.0f}",
-                "times faster (range)": f"{statistics.median(speedups):.1f} ({spread})",
+                "tool": tool.name,
+                "calls in the file": extremes(calls, 0),
+                "seconds": extremes(seconds, 2),
+                "largest process, MB": round(max(megabytes)),
+                "of distprof's time": extremes(speedups, 1),
             }
         )
     return table

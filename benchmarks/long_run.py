@@ -11,6 +11,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from figures import print_table
+
 WORKERS, BATCHES, THREADS_PER_STEP, SAMPLES = 2, 50, 4, 10
 MEGABYTE = 1 << 20
 
@@ -107,8 +109,6 @@ def main():
     if arguments.train:
         _train(arguments.train)
         return
-    from run import print_table
-
     with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=".") as folder:
         print_table(rows(Path(folder).absolute(), arguments.minutes, arguments.buffer_megabytes))
 

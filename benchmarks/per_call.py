@@ -1,74 +1,37 @@
-"""The time that each tool adds to a call, from interleaved rounds in one process."""
+"""What each tool adds to Python programs. Ratios are of added time, with their quartiles."""
 
-import gc
 import statistics
-import time
 
-from tools import TOOLS
-from workloads import workloads
+import tools
+from figures import quartiles, ratios
+from rounds import measure
+from workloads import python_workloads
 
-_WARM_UP_ROUNDS = 8  # Enough to touch every page of VizTracer's ring.
-
-
-def _time_ns(workload):
-    workload.run()  # Lets the interpreter re-specialise after monitoring has changed.
-    start = time.perf_counter_ns()
-    workload.run()
-    return time.perf_counter_ns() - start
+_TOOLS = (tools.Distprof, tools.VizTracer, tools.Trace0, tools.CProfile)
+_FLOORS = (tools.BareStamp, tools.EmptyCallback)
 
 
-def _traced_ns(tool, workload):
-    tool.start()
-    try:
-        return _time_ns(workload)
-    finally:
-        tool.stop()
-
-
-def _recorded_calls(tool, workload):
-    tool.start()
-    workload.run()
-    tool.stop()
-    return tool.recorded_calls()
-
-
-def _measure(workload, c_calls, folder, rounds):
-    tools = [kind(folder, c_calls) for kind in TOOLS]
-    recorded = {tool.name: _recorded_calls(tool, workload) for tool in tools}
-    calls = recorded["VizTracer"]
-    if recorded["distprof"] < calls - 5:  # A few of VizTracer's are the harness's own.
-        raise SystemExit(f"distprof missed calls in {workload.name}: {recorded}")
-
-    untraced, added = [], {tool.name: [] for tool in tools}
-    for number in range(-_WARM_UP_ROUNDS, rounds):
-        gc.collect()
-        baseline = _time_ns(workload)
-        # Whichever runs first has the colder cache, so they take turns.
-        order = tools[number % len(tools) :] + tools[: number % len(tools)]
-        times = {tool.name: _traced_ns(tool, workload) for tool in order}
-        if number >= 0:
-            untraced.append(baseline)
-            for name, traced in times.items():
-                added[name].append(traced - baseline)
-
-    for name, costs in added.items():
-        ratios = [cost / peer for cost, peer in zip(costs, added["VizTracer"], strict=True)]
-        low, middle, high = statistics.quantiles(ratios, n=4)
+def _rows_of(name, run, c_calls, folder, rounds):
+    kinds = [k for k in _TOOLS + _FLOORS if k.is_installed() and not (c_calls and k is tools.Trace0)]
+    timings = measure(run, [kind(folder, c_calls) for kind in kinds], rounds)
+    calls = timings.recorded["distprof"]
+    for tool, traced in timings.traced.items():
+        added = timings.added(tool)
         yield {
-            "workload": workload.name,
+            "workload": name,
             "events": "Python and C" if c_calls else "Python",
-            "tool": name,
-            "calls recorded": f"{recorded[name]:,}",
-            "ns added per call": f"{statistics.median(costs) / calls:.1f}",
-            "slowdown": f"{1 + statistics.median(costs) / statistics.median(untraced):.2f}x",
-            "of VizTracer's (quartiles)": f"{middle:.2f} ({low:.2f}-{high:.2f})",
+            "tool": tool,
+            "calls recorded": timings.recorded[tool],
+            "ns added per call": round(statistics.median(added) / calls, 1),
+            "of untraced": quartiles(ratios(traced, timings.untraced), 2),
+            "distprof adds, of this": quartiles(ratios(timings.added("distprof"), added), 2),
         }
 
 
-def rows(folder, rounds):
+def rows(folder, rounds, workloads=python_workloads):
     return [
         row
-        for workload in workloads()
+        for name, run in workloads().items()
         for c_calls in (False, True)
-        for row in _measure(workload, c_calls, folder, rounds)
+        for row in _rows_of(name, run, c_calls, folder, rounds)
     ]

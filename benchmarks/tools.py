@@ -1,48 +1,150 @@
-"""distprof and its peers behind one interface: start, stop, and count what was recorded."""
+"""distprof and its peers behind one interface: start, stop, and count what was recorded.
+
+recorded_calls() is of the latest start and stop. It is None for a tool that records no calls.
+"""
 
 import cProfile
+import ctypes
+import functools
+import importlib.util
 import json
-
-import viztracer
+import mmap
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 
 import distprof
 
+_ENTRIES = ("PY_START", "PY_RESUME", "PY_THROW")
+_EXITS = ("PY_RETURN", "PY_YIELD", "PY_UNWIND")
+_C_EVENTS = ("CALL", "C_RETURN", "C_RAISE")
+_FREE_TOOL_ID = 4
 
-def count_slices(path):
-    with open(path) as file:
-        return sum(event["ph"] == "X" for event in json.load(file)["traceEvents"])
+
+def count_in(path, pattern):
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        return sum(1 for _ in re.finditer(pattern, data))
 
 
-class Distprof:
-    """Each round gets a new recording on disk, as a user's run does."""
+class Tool:
+    module = "sys"
+    may_drop = False
 
-    name = "distprof"
+    @classmethod
+    def is_installed(cls):
+        return importlib.util.find_spec(cls.module) is not None
 
-    def __init__(self, folder, c_calls):
-        self._output = folder / "distprof.json"
-        self._options = {"ignore_c_function": not c_calls, "quiet": True, "max_events": 0}
+    def recorded_calls(self):
+        return None
+
+
+class Monitor(Tool):
+    """Gives those events to one callback."""
+
+    def __init__(self, callback, names):
+        self._callback = callback
+        self._events = [getattr(sys.monitoring.events, name) for name in names]
 
     def start(self):
-        self._tracer = distprof.Tracer(self._output, **self._options)
+        sys.monitoring.use_tool_id(_FREE_TOOL_ID, "benchmark")
+        for event in self._events:
+            sys.monitoring.register_callback(_FREE_TOOL_ID, event, self._callback)
+        sys.monitoring.set_events(_FREE_TOOL_ID, sum(self._events))
+
+    def stop(self):
+        sys.monitoring.set_events(_FREE_TOOL_ID, 0)
+        for event in self._events:
+            sys.monitoring.register_callback(_FREE_TOOL_ID, event, None)
+        sys.monitoring.free_tool_id(_FREE_TOOL_ID)
+
+
+def count_python_calls(function):
+    """By no tool's word. A generator's resumption is a call."""
+    entries = []
+    counter = Monitor(lambda *_: entries.append(None), _ENTRIES)
+    counter.start()
+    function()
+    counter.stop()
+    return len(entries) - 1  # The last is stop().
+
+
+@functools.cache
+def _floor_library(folder):
+    library = folder / f"floor-{os.getpid()}.so"
+    source, headers = Path(__file__).with_name("floor.cpp"), sysconfig.get_path("include")
+    subprocess.run(["c++", "-O2", "-shared", "-fPIC", "-I", headers, source, "-o", library], check=True)
+    loaded = ctypes.PyDLL(library)
+    loaded.make_callback.restype = ctypes.py_object
+    return loaded
+
+
+class EmptyCallback(Monitor):
+    name, has_stamp = "empty callback", False
+
+    def __init__(self, folder, c_calls):
+        callback = _floor_library(folder).make_callback(self.has_stamp)
+        super().__init__(callback, _ENTRIES + _EXITS + _C_EVENTS * c_calls)
+
+
+class BareStamp(EmptyCallback):
+    name, has_stamp = "bare stamp", True
+
+
+class Distprof(Tool):
+    """Each round gets a new recording on disk, as a user's run does."""
+
+    name, log_torch = "distprof", False
+
+    def __init__(self, folder, c_calls):
+        self._output = folder / f"{type(self).__name__}-{os.getpid()}.json"
+        self._options = {"ignore_c_function": not c_calls, "log_torch": self.log_torch}
+
+    def start(self):
+        self._tracer = distprof.Tracer(self._output, quiet=True, max_events=0, **self._options)
         self._tracer.start()
 
     def stop(self):
         self._tracer.stop()
 
     def recorded_calls(self):
-        return count_slices(self._tracer.save())
+        trace = json.loads(self._tracer.save(self._output.with_suffix(".own.json")).read_bytes())
+        if losses := trace["distprof"]["losses"]:
+            raise SystemExit(f"{self.name} lost events: {losses}")
+        categories = [event.get("cat") for event in trace["traceEvents"]]
+        if self.log_torch and "cpu_op" not in categories:
+            raise SystemExit(f"{self.name} recorded no operators")
+        return categories.count("python") + categories.count("c")
 
 
-class VizTracer:
+class DistprofWithTorch(Distprof):
+    name, log_torch = "distprof, log_torch", True
+
+
+class VizTracer(Tool):
     """One object serves every round. With a new ring it would cost twice as much."""
 
-    name = "VizTracer"
+    name, module = "VizTracer", "viztracer"
 
     def __init__(self, folder, c_calls):
-        self._output = str(folder / "viztracer.json")
+        import viztracer
+
+        self._output = str(folder / f"viztracer-{os.getpid()}.json")
         self._tracer = viztracer.VizTracer(
             ignore_c_function=not c_calls, verbose=0, file_info=False, register_global=False
         )
+        self._fill_ring()
+
+    def _fill_ring(self):
+        self.start()
+        for _ in range(self._tracer.tracer_entries):
+            self._do_nothing()
+        self.stop()
+
+    def _do_nothing(self):
+        pass
 
     def start(self):
         self._tracer.clear()
@@ -53,10 +155,32 @@ class VizTracer:
 
     def recorded_calls(self):
         self._tracer.save(self._output)
-        return count_slices(self._output)
+        return count_in(self._output, rb'"ph": ?"X"')
 
 
-class CProfile:
+class Trace0(Tool):
+    """It records no C calls. Its default format is its fastest, and drops the fewest events."""
+
+    name, module, may_drop = "trace0", "trace0", True
+    _SLICE_END = b"\x5a\x02\x48\x02"  # A TrackEvent whose only field is that type.
+
+    def __init__(self, folder, c_calls):
+        self._output = folder / f"trace0-{os.getpid()}.pftrace"
+
+    def start(self):
+        import trace0
+
+        self._output.unlink(missing_ok=True)
+        self._tracer = trace0.Tracer(str(self._output), trace_subprocesses=False).__enter__()
+
+    def stop(self):
+        self._tracer.__exit__(None, None, None)
+
+    def recorded_calls(self):
+        return self._output.read_bytes().count(self._SLICE_END)
+
+
+class CProfile(Tool):
     """It keeps totals and no timeline, so it is a yardstick and not a rival."""
 
     name = "cProfile"
@@ -75,4 +199,27 @@ class CProfile:
         return sum(row.callcount for row in self._profile.getstats())
 
 
-TOOLS = (Distprof, VizTracer, CProfile)
+class TorchProfiler(Tool):
+    name, module, with_stack = "torch.profiler", "torch", False
+
+    def __init__(self, folder, c_calls):
+        self._output = str(folder / f"{type(self).__name__}-{os.getpid()}.json")
+
+    def start(self):
+        from torch.profiler import profile
+
+        self._profile = profile(with_stack=self.with_stack)
+        self._profile.start()
+
+    def stop(self):
+        self._profile.stop()
+
+    def recorded_calls(self):
+        self._profile.export_chrome_trace(self._output)
+        if not count_in(self._output, rb'"cpu_op"'):
+            raise SystemExit(f"{self.name} recorded no operators")
+        return count_in(self._output, rb'"python_function"') if self.with_stack else None
+
+
+class TorchProfilerWithStack(TorchProfiler):
+    name, with_stack = "torch.profiler, with_stack", True

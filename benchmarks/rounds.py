@@ -1,0 +1,57 @@
+"""Times one workload untraced and under each tool, in interleaved rounds in one process."""
+
+import gc
+import random
+import time
+from dataclasses import dataclass, field
+
+from tools import count_python_calls
+
+_LEAST_RECORDED_SHARE = 0.99  # A workload's calls may vary a little from run to run.
+
+
+@dataclass
+class Timings:
+    python_calls: int  # In one run.
+    untraced: list[int] = field(default_factory=list)  # Nanoseconds, for each round.
+    traced: dict[str, list[int]] = field(default_factory=dict)
+    recorded: dict[str, int | None] = field(default_factory=dict)  # Calls in one run.
+
+    def added(self, name):
+        return [own - plain for own, plain in zip(self.traced[name], self.untraced, strict=True)]
+
+
+def _time_ns(run):
+    run()  # Lets the interpreter re-specialise after monitoring has changed.
+    start = time.perf_counter_ns()
+    run()
+    return time.perf_counter_ns() - start
+
+
+def _traced_ns(tool, run):
+    tool.start()
+    try:
+        return _time_ns(run)
+    finally:
+        tool.stop()
+
+
+def measure(run, tools, rounds):
+    """The calls are counted in what the last round recorded."""
+    run()
+    timings = Timings(count_python_calls(run), traced={tool.name: [] for tool in tools})
+    shuffler = random.Random(0)  # The ranks of a job must agree on the order.
+    for _ in range(rounds):
+        for tool in shuffler.sample([None, *tools], len(tools) + 1):
+            gc.collect()
+            if tool:
+                timings.traced[tool.name].append(_traced_ns(tool, run))
+            else:
+                timings.untraced.append(_time_ns(run))
+    for tool in tools:
+        calls = tool.recorded_calls()
+        timings.recorded[tool.name] = calls = calls and calls // 2
+        is_short = calls is not None and calls < _LEAST_RECORDED_SHARE * timings.python_calls
+        if is_short and not tool.may_drop:
+            raise SystemExit(f"{tool.name} recorded {calls:,} of {timings.python_calls:,} calls")
+    return timings
