@@ -2,6 +2,7 @@
 // the cycle count.
 #include <Python.h>
 
+#include <cstddef>
 #include <cstdint>
 
 namespace {
