@@ -12,7 +12,9 @@ _FLOORS = (tools.BareStamp, tools.EmptyCallback)
 
 
 def _rows_of(name, run, c_calls, folder, rounds):
-    kinds = [k for k in _TOOLS + _FLOORS if k.is_installed() and not (c_calls and k is tools.Trace0)]
+    kinds = [
+        k for k in _TOOLS + _FLOORS if k.is_installed() and not (c_calls and k is tools.Trace0)
+    ]
     timings = measure(run, [kind(folder, c_calls) for kind in kinds], rounds)
     calls = timings.recorded["distprof"]
     for tool, traced in timings.traced.items():

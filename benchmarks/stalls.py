@@ -1,7 +1,7 @@
 """Pauses of over 1 ms in a loop of calls, with the ring wrapping, by what the kernel says of them.
 
-A thread that `blocked` slept in a page fault or on a lock. One that was `preempted` gave its core to
-another thread, which may be distprof's. The rest ran in the kernel, or lost the virtual core itself.
+A thread that `blocked` slept in a page fault or on a lock. One that was `preempted` gave its core
+to another thread, which may be distprof's. The rest lost the virtual core itself.
 """
 
 import resource

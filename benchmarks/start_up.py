@@ -10,9 +10,9 @@ from figures import quartiles
 
 _PLAIN = "-c", "pass"
 _COMMANDS = {
-"import distprof": ("-c", "import distprof"),
-"import Tracer": ("-c", "from distprof import Tracer"),
-"-m distprof": ("-m", "distprof", "--quiet", *_PLAIN),
+    "import distprof": ("-c", "import distprof"),
+    "import Tracer": ("-c", "from distprof import Tracer"),
+    "-m distprof": ("-m", "distprof", "--quiet", *_PLAIN),
 }
 _ARMED = {"DISTPROF_MODE": "standby"}
 # The first run writes the .pyc files. From the third, each deletes an old recording.

@@ -23,7 +23,13 @@ _TARGETS = [
         "of torch.profiler",
         {"workload": "train", "tool": "distprof, log_torch"},
     ),
-    ("fib(29) to JSON, times faster", -10, "end-to-end", "of distprof's time", {"tool": "VizTracer"}),
+    (
+        "fib(29) to JSON, times faster",
+        -10,
+        "end-to-end",
+        "of distprof's time",
+        {"tool": "VizTracer"},
+    ),
     ("fib(29) to JSON, MB", 100, "end-to-end", "largest process, MB", {"tool": "distprof"}),
     (
         "Export, million slices a second",

@@ -75,7 +75,9 @@ def count_python_calls(function):
 def _floor_library(folder):
     library = folder / f"floor-{os.getpid()}.so"
     source, headers = Path(__file__).with_name("floor.cpp"), sysconfig.get_path("include")
-    subprocess.run(["c++", "-O2", "-shared", "-fPIC", "-I", headers, source, "-o", library], check=True)
+    subprocess.run(
+        ["c++", "-O2", "-shared", "-fPIC", "-I", headers, source, "-o", library], check=True
+    )
     loaded = ctypes.PyDLL(library)
     loaded.make_callback.restype = ctypes.py_object
     return loaded

@@ -42,7 +42,9 @@ def _rank_main(folder, rounds):
 def _measure_two_ranks(folder, rounds):
     launch = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, *launch, __file__, folder, str(rounds)], env=environment, check=True)
+    subprocess.run(
+        [sys.executable, *launch, __file__, folder, str(rounds)], env=environment, check=True
+    )
     return pickle.loads((folder / "ddp-0.pickle").read_bytes())
 
 

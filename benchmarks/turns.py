@@ -67,7 +67,9 @@ def take_turns(set_ups, run, runs_per_turn, turns, generations):
     for _ in range(generations):
         with contextlib.ExitStack() as stack:
             forks = {
-                name: stack.enter_context(contextlib.closing(_Fork(set_ups[name], run, runs_per_turn)))
+                name: stack.enter_context(
+                    contextlib.closing(_Fork(set_ups[name], run, runs_per_turn))
+                )
                 for name in shuffler.sample(list(set_ups), len(set_ups))
             }
             for _ in range(turns):

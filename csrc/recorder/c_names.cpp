@@ -122,7 +122,7 @@ uint32_t CNames::id_of(const std::string& name) {
     return stream_.name_id(format::NameKind::kC, name);
 }
 
-uint32_t CNames::name_slowly(PyObject* callable, PyObject* self) noexcept try {
+uint32_t CNames::name_of(PyObject* callable, PyObject* self) noexcept try {
     while (PyMethod_Check(callable)) {
         self = PyMethod_GET_SELF(callable);
         callable = PyMethod_GET_FUNCTION(callable);

@@ -19,18 +19,23 @@ class CNames {
 public:
     explicit CNames(Stream& stream) : stream_(stream) {}
 
-    // Never runs Python code, and keeps no reference: either could change what the program does.
-    DISTPROF_HOT uint32_t name_of(PyObject* callable, PyObject* first_argument) {
-        const PyMethodDef* definition = nullptr;
+    // The commonest callables, without a call. False if name_of() must be asked.
+    DISTPROF_HOT bool find(PyObject* callable, uint32_t& name) const {
+        const void* key = callable;
         if (Py_IS_TYPE(callable, &PyCFunction_Type)) {
-            definition = reinterpret_cast<PyCFunctionObject*>(callable)->m_ml;
+            key = reinterpret_cast<PyCFunctionObject*>(callable)->m_ml;
         } else if (Py_IS_TYPE(callable, &PyMethodDescr_Type)) {
-            definition = reinterpret_cast<PyMethodDescrObject*>(callable)->d_method;
+            key = reinterpret_cast<PyMethodDescrObject*>(callable)->d_method;
+        } else if (!Py_IS_TYPE(callable, &PyType_Type)) {
+            return false;
         }
-        const Recent& recent = recent_[slot_of(definition)];
-        if (definition && recent.key == definition && !recent.spelling) return recent.id;
-        return name_slowly(callable, first_argument);
+        const Recent& recent = recent_[slot_of(key)];
+        name = recent.id;
+        return DISTPROF_LIKELY(recent.key == key) && DISTPROF_LIKELY(!recent.spelling);
     }
+
+    // Never runs Python code, and keeps no reference: either could change what the program does.
+    uint32_t name_of(PyObject* callable, PyObject* self) noexcept;
 
 private:
     // Where the key's address can be freed and reused, the spelling is compared as well.
@@ -56,7 +61,6 @@ private:
         return reinterpret_cast<uintptr_t>(key) * 0x9E3779B97F4A7C15 >> (64 - kSlotBits);
     }
 
-    uint32_t name_slowly(PyObject* callable, PyObject* self) noexcept;
     uint32_t name_instance(PyObject* callable, PyObject* attribute);
     uint32_t id_of(const std::string& name);
 

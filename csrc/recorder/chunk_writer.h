@@ -17,15 +17,32 @@ public:
     ChunkWriter(const ChunkWriter&) = delete;
     ChunkWriter& operator=(const ChunkWriter&) = delete;
 
-    DISTPROF_HOT void enter(uint32_t name_word, uint64_t now) {
+    // Whether a call's record can be written without more ado. A clock that steps back, as between
+    // cores, wraps to a huge delta, and the time is then written whole.
+    DISTPROF_HOT bool has_room(uint64_t now) const {
+        return DISTPROF_LIKELY(cursor_ < limit_) &&
+               DISTPROF_LIKELY(now - last_ticks_ <= format::kMaxDeltaTicks);
+    }
+
+    // These two need has_room().
+    DISTPROF_HOT void put_entry(uint32_t name_word, uint64_t now) {
         uint32_t* record = begin_record(format::Tag::kEnter, now);
         record[1] = name_word;
         ++calls_in_chunk_;
         end_record(record + 2);
     }
+    DISTPROF_HOT void put_exit(format::Tag tag, uint64_t now) {
+        end_record(begin_record(tag, now) + 1);
+    }
+
+    DISTPROF_HOT void enter(uint32_t name_word, uint64_t now) {
+        if (!has_room(now)) make_room(kCallRecordWords, now);
+        put_entry(name_word, now);
+    }
 
     DISTPROF_HOT void exit(format::Tag tag, uint64_t now) {
-        end_record(begin_record(tag, now) + 1);
+        if (!has_room(now)) make_room(kCallRecordWords, now);
+        put_exit(tag, now);
     }
 
     // The name is cut to the format's limit, and arguments beyond theirs are left out.
@@ -43,12 +60,7 @@ private:
     static constexpr size_t kCallRecordWords = 2;
 
     DISTPROF_HOT uint32_t* begin_record(format::Tag tag, uint64_t now) {
-        // A clock that steps back, as between cores, wraps to a huge delta and is written whole.
-        uint64_t delta = now - last_ticks_;
-        if (DISTPROF_UNLIKELY(cursor_ >= limit_ || delta > format::kMaxDeltaTicks)) {
-            make_room(kCallRecordWords, now);
-            delta = 0;
-        }
+        const uint64_t delta = now - last_ticks_;
         last_ticks_ = now;
         *cursor_ = static_cast<uint32_t>(delta) << format::kTagBits | static_cast<uint32_t>(tag);
         return cursor_;

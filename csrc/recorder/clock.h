@@ -23,18 +23,25 @@ inline int64_t read_ns(clockid_t clock) {
 
 uint64_t monotonic_ticks();
 
-DISTPROF_HOT uint64_t ticks() {
+struct Monotonic {
+    uint64_t operator()() const { return monotonic_ticks(); }
+};
+
+struct Cycles {
+    DISTPROF_HOT uint64_t operator()() const {
 #if defined(__x86_64__)
-    if (DISTPROF_LIKELY(use_cycle_counter)) return __builtin_ia32_rdtsc();
+        return __builtin_ia32_rdtsc();
 #elif defined(__aarch64__)
-    if (DISTPROF_LIKELY(use_cycle_counter)) {
         uint64_t count;
         asm volatile("mrs %0, cntvct_el0" : "=r"(count));
         return count;
-    }
+#else
+        return monotonic_ticks();
 #endif
-    return monotonic_ticks();
-}
+    }
+};
+
+inline uint64_t ticks() { return DISTPROF_LIKELY(use_cycle_counter) ? Cycles{}() : Monotonic{}(); }
 
 format::ClockPoint take_point();
 

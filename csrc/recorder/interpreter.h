@@ -44,13 +44,15 @@ struct Interpreter {
     // Anywhere else: the innermost frame that events can be about, or null.
     static Frame running_frame() { return first_real(current_frame()); }
 
-    // `likely` is a real frame or null. Naming it saves examining the caller in the usual case.
-    static DISTPROF_HOT Frame caller(Frame frame, const void* likely = nullptr) {
+    static DISTPROF_HOT Frame caller(Frame frame) { return first_real(frame->previous); }
+
+    // The caller, if it is `likely`, which is a real frame or null. Otherwise null. It examines no
+    // code, so it misses a caller behind the frame of a specialised __init__.
+    static DISTPROF_HOT Frame near_caller(Frame frame, const void* likely) {
         const Frame previous = frame->previous;
-        if (previous == likely) return previous;
-        const bool is_called_from_c = previous && previous->owner > FRAME_OWNED_BY_FRAME_OBJECT;
-        return is_called_from_c && previous->previous == likely ? previous->previous
-                                                                : first_real(previous);
+        if (DISTPROF_LIKELY(previous == likely)) return previous;
+        const bool is_near = previous && is_entry_from_c(previous) && previous->previous == likely;
+        return is_near ? previous->previous : nullptr;
     }
 
     static DISTPROF_HOT PyCodeObject* code(Frame frame) {
@@ -78,7 +80,7 @@ struct Interpreter {
     // PyUnstable_Code_GetExtra without the call.
     static DISTPROF_HOT uintptr_t code_extra(PyCodeObject* code, Py_ssize_t index) {
         const Extras* extras = static_cast<const Extras*>(code->co_extra);
-        if (!extras || extras->size <= index) return 0;
+        if (DISTPROF_UNLIKELY(!extras || extras->size <= index)) return 0;
         const void* const* values = extras->values;
         return reinterpret_cast<uintptr_t>(values[index]);
     }

@@ -8,32 +8,52 @@
 #include "recorder/python_object.h"
 #include "recorder/threads.h"
 
-// Every callback returns None, which is immortal and so needs no reference.
+// Every callback returns None, which is immortal and so needs no reference. Each on_ function deals
+// with the usual event itself and ends by handing over any other, so it has next to no prologue.
 namespace distprof {
 namespace {
 
 using Frame = Interpreter::Frame;
 
-template <bool kThrown>
-PyObject* on_entry(PyObject*, PyObject* const*, size_t, PyObject*) {
-    const Frame frame = Interpreter::current_frame();
+DISTPROF_APART PyObject* record_entry(Frame frame, bool thrown) {
     TracedThread* thread = threads::attached();
-    if (DISTPROF_UNLIKELY(!thread) && !(thread = threads::attach(Interpreter::caller(frame)))) {
-        return Py_None;
-    }
+    if (!thread && !(thread = threads::attach(Interpreter::caller(frame)))) return Py_None;
     const uint32_t name = python_name(frame, *thread->stream, thread->epoch);
-    thread->stack.enter(frame, name, kThrown, clock::ticks());
+    thread->stack.enter(frame, name, thrown, clock::ticks());
     return Py_None;
 }
 
-PyObject* on_exit(PyObject*, PyObject* const*, size_t, PyObject*) {
+template <class Clock>
+PyObject* on_entry(PyObject*, PyObject* const*, size_t, PyObject*) {
     const Frame frame = Interpreter::current_frame();
+    TracedThread* thread = threads::at_hand();
+    uint32_t name;
+    if (DISTPROF_LIKELY(thread && find_python_name(frame, thread->epoch, name) &&
+                        thread->stack.try_enter(frame, name, Clock{}()))) {
+        return Py_None;
+    }
+    return record_entry(frame, false);
+}
+
+PyObject* on_throw(PyObject*, PyObject* const*, size_t, PyObject*) {
+    return record_entry(Interpreter::current_frame(), true);
+}
+
+DISTPROF_APART PyObject* record_exit(Frame frame) {
     TracedThread* thread = threads::attached();
-    if (DISTPROF_UNLIKELY(!thread) && !(thread = threads::attach(frame))) return Py_None;
+    if (!thread && !(thread = threads::attach(frame))) return Py_None;
     thread->stack.exit(frame, clock::ticks());
     // A thread may have renamed itself.
-    if (DISTPROF_UNLIKELY(!thread->stack.calls().top().frame)) threads::note_python_name(*thread);
+    if (!thread->stack.calls().top().frame) threads::note_python_name(*thread);
     return Py_None;
+}
+
+template <class Clock>
+PyObject* on_return(PyObject*, PyObject* const*, size_t, PyObject*) {
+    const Frame frame = Interpreter::current_frame();
+    TracedThread* thread = threads::at_hand();
+    if (DISTPROF_LIKELY(thread && thread->stack.try_exit(frame, Clock{}()))) return Py_None;
+    return record_exit(frame);
 }
 
 // Whether an exception that leaves this frame ends the program, or a multiprocessing child.
@@ -56,27 +76,51 @@ PyObject* on_unwind(PyObject* self, PyObject* const* arguments, size_t count, Py
     return on_exit_event(self, arguments, count, nullptr);
 }
 
-// (code, offset, callable, first argument)
-PyObject* on_call(PyObject*, PyObject* const* arguments, size_t count, PyObject*) {
-    if (DISTPROF_UNLIKELY(PyVectorcall_NARGS(count) < 4)) return Py_None;
-    TracedThread* thread = threads::attached();
-    if (DISTPROF_UNLIKELY(!thread) && !(thread = threads::current())) return Py_None;
-    PyObject* callable = arguments[2];
-    const uint32_t name =
-        PyFunction_Check(callable) ? kNoSlice : thread->c_names.name_of(callable, arguments[3]);
+DISTPROF_APART PyObject* record_call(PyObject* const* arguments) {
+    TracedThread* thread = threads::current();
+    if (!thread) return Py_None;
+    const uint32_t name = thread->c_names.name_of(arguments[2], arguments[3]);
     if (name != kNoSlice) {
         thread->stack.enter_c(Interpreter::current_frame(), name, clock::ticks());
-    } else if (DISTPROF_UNLIKELY(thread->stack.is_in_c_call())) {
+    } else if (thread->stack.is_in_c_call()) {
         thread->stack.return_to(Interpreter::current_frame(), clock::ticks());
     }
     return Py_None;
 }
 
-PyObject* on_c_exit(PyObject*, PyObject* const*, size_t, PyObject*) {
-    if (TracedThread* thread = threads::attached()) {
-        thread->stack.exit_c(Interpreter::current_frame(), [] { return clock::ticks(); });
+template <class Clock>
+DISTPROF_APART PyObject* record_known_call(PyObject* const* arguments, TracedThread& thread,
+                                           uint32_t name) {
+    const Frame frame = Interpreter::current_frame();
+    if (DISTPROF_LIKELY(thread.stack.try_enter_c(frame, name, Clock{}()))) return Py_None;
+    return record_call(arguments);
+}
+
+// (code, offset, callable, first argument)
+template <class Clock>
+PyObject* on_call(PyObject*, PyObject* const* arguments, size_t count, PyObject*) {
+    if (DISTPROF_UNLIKELY(PyVectorcall_NARGS(count) < 4)) return Py_None;
+    if (TracedThread* thread = threads::at_hand(); DISTPROF_LIKELY(thread)) {
+        if (PyFunction_Check(arguments[2])) {
+            if (DISTPROF_LIKELY(!thread->stack.is_in_c_call())) return Py_None;
+        } else if (uint32_t name; thread->c_names.find(arguments[2], name) && name != kNoSlice) {
+            return record_known_call<Clock>(arguments, *thread, name);
+        }
     }
+    return record_call(arguments);
+}
+
+DISTPROF_APART PyObject* record_c_return(Frame frame) {
+    if (TracedThread* thread = threads::attached()) thread->stack.exit_c(frame, clock::ticks);
     return Py_None;
+}
+
+template <class Clock>
+PyObject* on_c_return(PyObject*, PyObject* const*, size_t, PyObject*) {
+    const Frame frame = Interpreter::current_frame();
+    TracedThread* thread = threads::at_hand();
+    if (DISTPROF_LIKELY(thread && thread->stack.try_exit_c(frame, Clock{}))) return Py_None;
+    return record_c_return(frame);
 }
 
 long number_in(PyObject* info, const char* key) {
@@ -136,25 +180,24 @@ PyTypeObject* make_callback_type() {
     return reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
 }
 
-}  // namespace
-
-PyObject* make_callbacks() {
+template <class Clock>
+PyObject* make_callbacks_for() {
     const std::pair<const char*, vectorcallfunc> events[] = {
-        {"PY_START", on_entry<false>},
-        {"PY_RESUME", on_entry<false>},
-        {"PY_THROW", on_entry<true>},
-        {"PY_RETURN", on_exit},
-        {"PY_YIELD", on_exit},
-        {"PY_UNWIND", on_unwind<on_exit>},
+        {"PY_START", on_entry<Clock>},
+        {"PY_RESUME", on_entry<Clock>},
+        {"PY_THROW", on_throw},
+        {"PY_RETURN", on_return<Clock>},
+        {"PY_YIELD", on_return<Clock>},
+        {"PY_UNWIND", on_unwind<on_return<Clock>>},
         {"light PY_START", light::on_start},
         {"light PY_RESUME", light::on_start},
         {"light PY_THROW", light::on_throw},
         {"light PY_RETURN", light::on_return},
         {"light PY_YIELD", light::on_return},
         {"light PY_UNWIND", on_unwind<light::on_unwind>},
-        {"CALL", on_call},
-        {"C_RETURN", on_c_exit},
-        {"C_RAISE", on_c_exit},
+        {"CALL", on_call<Clock>},
+        {"C_RETURN", on_c_return<Clock>},
+        {"C_RAISE", on_c_return<Clock>},
         {"optimizer PY_RETURN", optimizer_steps::on_return},
         {"gc", on_collection},
     };
@@ -168,6 +211,13 @@ PyObject* make_callbacks() {
         if (PyDict_SetItemString(callbacks.get(), event, callback.get()) < 0) return nullptr;
     }
     return callbacks.release();
+}
+
+}  // namespace
+
+PyObject* make_callbacks() {
+    return clock::use_cycle_counter ? make_callbacks_for<clock::Cycles>()
+                                    : make_callbacks_for<clock::Monotonic>();
 }
 
 }  // namespace distprof

@@ -34,7 +34,8 @@ public:
     // When empty, this is a Python call with no frame, which spares the callbacks a test.
     OpenCall& top() const { return *top_; }
 
-    DISTPROF_HOT bool make_room() { return top_ != last_ || grow(); }
+    DISTPROF_HOT bool has_room() const { return DISTPROF_LIKELY(top_ != last_); }
+    DISTPROF_HOT bool make_room() { return has_room() || grow(); }
     DISTPROF_HOT void push(const OpenCall& call) { *++top_ = call; }
     DISTPROF_HOT void pop() { --top_; }
 

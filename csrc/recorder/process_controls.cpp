@@ -41,7 +41,7 @@ void skip_exit_handlers() {
         fflush(nullptr);
         _exit(status);
     };
-    ::on_exit(leave, nullptr);
+    on_exit(leave, nullptr);
 #endif
 }
 

@@ -14,12 +14,16 @@ DISTPROF_COLD uint32_t name_new_code(PyCodeObject* code, PyObject* globals,
 // The thread that held the lock does not exist in the child.
 void unlock_names_after_fork();
 
-DISTPROF_HOT uint32_t python_name(Interpreter::Frame frame, Stream& stream, uint32_t epoch) {
+// False if this stream has not named the function yet.
+DISTPROF_HOT bool find_python_name(Interpreter::Frame frame, uint32_t epoch, uint32_t& name) {
     const uintptr_t cached = Interpreter::code_extra(Interpreter::code(frame), code_extra_index);
-    if (DISTPROF_UNLIKELY(cached >> 32 != epoch)) {
-        return name_new_code(Interpreter::code(frame), Interpreter::globals(frame), stream);
-    }
-    return static_cast<uint32_t>(cached);
+    name = static_cast<uint32_t>(cached);
+    return cached >> 32 == epoch;
+}
+
+DISTPROF_HOT uint32_t python_name(Interpreter::Frame frame, Stream& stream, uint32_t epoch) {
+    if (uint32_t name; DISTPROF_LIKELY(find_python_name(frame, epoch, name))) return name;
+    return name_new_code(Interpreter::code(frame), Interpreter::globals(frame), stream);
 }
 
 }  // namespace distprof

@@ -16,8 +16,9 @@ namespace distprof {
 // In place of a name: the function's calls are not recorded.
 constexpr uint32_t kLeftOutName = UINT32_MAX;
 
-// Frames describes the interpreter: a Frame pointer type, and caller(), code(), instruction() and
-// is_generator() of a frame. Log receives enter(), exit() and count(), and supplies name_of().
+// Frames describes the interpreter: a Frame pointer type, and caller(), near_caller(), code(),
+// instruction() and is_generator() of a frame. Log receives enter(), exit() and count(), and
+// supplies name_of(). While it has_room(), it takes put_entry() and put_exit() instead.
 // Each enter() and exit() comes before the stack changes.
 template <class Frames, class Log>
 class ShadowStack {
@@ -37,9 +38,34 @@ public:
         if (collect_chain(frame)) open_chain(chain_.size(), flag_of, start_ticks);
     }
 
+    // Each try_ function handles an event that matches the top, and calls nothing. If it returns
+    // false it has changed nothing, and the event must go to its namesake.
+    DISTPROF_HOT bool try_enter(Frame frame, uint32_t name, uint64_t now) {
+        const Frame caller = Frames::near_caller(frame, calls_.top().frame);
+        if (DISTPROF_UNLIKELY(!caller) || !is_running_under_top(caller)) return false;
+        return try_push({frame, Frames::code(frame), nullptr, now, name, CallKind::kPython, false});
+    }
+
+    // The outermost call is left to exit().
+    DISTPROF_HOT bool try_exit(Frame frame, uint64_t now) {
+        return is_top(frame) && DISTPROF_LIKELY((&calls_.top())[-1].frame) && try_pop(now);
+    }
+
+    DISTPROF_HOT bool try_enter_c(Frame frame, uint32_t name, uint64_t now) {
+        const void* site = Frames::instruction(frame);
+        return is_top(frame) &&
+               try_push({frame, Frames::code(frame), site, now, name, CallKind::kC, false});
+    }
+
+    template <class Clock>
+    DISTPROF_HOT bool try_exit_c(Frame frame, Clock ticks) {
+        if (DISTPROF_UNLIKELY(calls_.top().frame != frame)) return false;
+        return DISTPROF_UNLIKELY(!is_in_c_call()) || try_pop(ticks());
+    }
+
     // `thrown`: entered by throw(), which passes through delegating generators without events.
-    DISTPROF_HOT void enter(Frame frame, uint32_t name, bool thrown, uint64_t now) {
-        enter_under(Frames::caller(frame, calls_.top().frame), frame, name, thrown, now);
+    void enter(Frame frame, uint32_t name, bool thrown, uint64_t now) {
+        enter_under(Frames::caller(frame), frame, name, thrown, now);
     }
 
     DISTPROF_HOT void enter_under(Frame caller, Frame frame, uint32_t name, bool thrown,
@@ -61,8 +87,9 @@ public:
 
     DISTPROF_HOT bool is_top(Frame frame) const {
         const OpenCall& top = calls_.top();
-        return top.frame == frame && top.code == Frames::code(frame) &&
-               top.kind == CallKind::kPython;
+        return DISTPROF_LIKELY(top.frame == frame) &&
+               DISTPROF_LIKELY(top.code == Frames::code(frame)) &&
+               DISTPROF_LIKELY(top.kind == CallKind::kPython);
     }
 
     DISTPROF_HOT void exit(Frame frame, uint64_t now) {
@@ -116,15 +143,29 @@ public:
     }
 
 private:
+    DISTPROF_HOT bool try_push(const OpenCall& call) {
+        if (!calls_.has_room() || !log_.has_room(call.start_ticks)) return false;
+        log_.put_entry(call.name_word, call.start_ticks);
+        calls_.push(call);
+        return true;
+    }
+
+    DISTPROF_HOT bool try_pop(uint64_t now) {
+        if (!log_.has_room(now)) return false;
+        log_.put_exit(format::Tag::kExit, now);
+        calls_.pop();
+        return true;
+    }
+
     // Consecutive calls share a frame address, so the code is compared too.
     static DISTPROF_HOT bool belongs_to(const OpenCall& call, Frame frame) {
-        return call.frame == frame && (!frame || call.code == Frames::code(frame));
+        return call.frame == frame && (!frame || DISTPROF_LIKELY(call.code == Frames::code(frame)));
     }
 
     // A C call whose frame has moved on is over, though no event said so.
     static DISTPROF_HOT bool is_running_under(const OpenCall& call, Frame frame) {
         return belongs_to(call, frame) &&
-               (!call.call_site || call.call_site == Frames::instruction(frame));
+               (DISTPROF_LIKELY(!call.call_site) || call.call_site == Frames::instruction(frame));
     }
 
     DISTPROF_HOT bool is_running_under_top(Frame frame) const {

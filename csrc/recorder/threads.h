@@ -76,6 +76,7 @@ inline TracedThread* in_slot() {
 }
 
 #ifdef Py_GIL_DISABLED
+DISTPROF_HOT TracedThread* at_hand() { return in_slot(); }
 DISTPROF_HOT TracedThread* attached() { return in_slot(); }
 #else
 // In a shared library a thread_local costs a call, and a slow one on older glibc once torch has
@@ -95,9 +96,17 @@ DISTPROF_HOT const void* native_thread() {
 
 DISTPROF_COLD TracedThread* make_recent();
 
+// It may be null though the thread is attached.
+DISTPROF_HOT TracedThread* at_hand() {
+    if (DISTPROF_UNLIKELY(recent_owner.load(std::memory_order_relaxed) != native_thread()))
+        return nullptr;
+    if (!recent_thread) __builtin_unreachable();
+    return recent_thread;
+}
+
 DISTPROF_HOT TracedThread* attached() {
-    const bool is_recent = recent_owner.load(std::memory_order_relaxed) == native_thread();
-    return DISTPROF_UNLIKELY(!is_recent) ? make_recent() : recent_thread;
+    TracedThread* thread = at_hand();
+    return thread ? thread : make_recent();
 }
 #endif
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from distprof import layout
 from distprof.errors import OutputError, reason
+from distprof.export.write_behind import Write, WriteBehind
 
 _GZIP_LEVEL = 1
 _PACKETS_LEVEL = 2
@@ -64,21 +66,26 @@ def _as_one_packet(packets: memoryview) -> bytes:
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[Callable[[memoryview], object]]:
+def _encoding(path: Path, file: BinaryIO) -> Iterator[Write]:
+    if path.name.lower().endswith(".gz"):
+        from isal import igzip
+
+        with igzip.IGzipFile("", "wb", _GZIP_LEVEL, file) as compressed:  # type: ignore[no-untyped-call]
+            yield compressed.write
+    elif layout.is_perfetto_trace(path.name):
+        yield lambda packets: file.write(_as_one_packet(packets))
+    else:
+        yield file.write
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Write]:
     check_writable(path)
     target = Path(os.path.realpath(path))
     draft = _draft_of(target)
     try:
-        with draft.open("wb") as file:
-            if path.name.lower().endswith(".gz"):
-                from isal import igzip
-
-                with igzip.IGzipFile("", "wb", _GZIP_LEVEL, file) as compressed:  # type: ignore[no-untyped-call]
-                    yield compressed.write
-            elif layout.is_perfetto_trace(path.name):
-                yield lambda packets: file.write(_as_one_packet(packets))
-            else:
-                yield file.write
+        with draft.open("wb") as file, _encoding(path, file) as write, WriteBehind(write) as behind:
+            yield behind.write
         draft.replace(target)
     except OutputError:
         raise
