@@ -1,7 +1,7 @@
 # Each target does its own set-up, in .venv. PYTHON=/path/to/python chooses the interpreter.
 BIN := .venv/bin
 NATIVE := setup.py pyproject.toml src/distprof.pth $(wildcard csrc/*.h csrc/*/*)
-CPP := $(wildcard csrc/*.h csrc/*/* tests/support/*.cpp)
+CPP := $(wildcard csrc/*.h csrc/*/* tests/support/*.cpp benchmarks/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.envs/node/bin
@@ -31,8 +31,8 @@ format: .venv/.lint
 matrix: .venv/.torch .venv/.test node
 	scripts/test-matrix $(ONLY)
 
-bench: .venv/.distprof .venv/.torch .venv/.test
-	$(BIN)/python benchmarks/run.py $(ARGS)
+bench:
+	scripts/bench $(ARGS)
 
 clean:
 	rm -rf .venv .envs build src/*.egg-info src/distprof/*/*.so

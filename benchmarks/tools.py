@@ -7,7 +7,6 @@ import cProfile
 import ctypes
 import functools
 import importlib.util
-import json
 import mmap
 import os
 import re
@@ -22,6 +21,7 @@ _ENTRIES = ("PY_START", "PY_RESUME", "PY_THROW")
 _EXITS = ("PY_RETURN", "PY_YIELD", "PY_UNWIND")
 _C_EVENTS = ("CALL", "C_RETURN", "C_RAISE")
 _FREE_TOOL_ID = 4
+_RING_CALLS = 1_200_000  # VizTracer's.
 
 
 def count_in(path, pattern):
@@ -112,13 +112,12 @@ class Distprof(Tool):
         self._tracer.stop()
 
     def recorded_calls(self):
-        trace = json.loads(self._tracer.save(self._output.with_suffix(".own.json")).read_bytes())
-        if losses := trace["distprof"]["losses"]:
-            raise SystemExit(f"{self.name} lost events: {losses}")
-        categories = [event.get("cat") for event in trace["traceEvents"]]
-        if self.log_torch and "cpu_op" not in categories:
+        path = self._tracer.save(self._output.with_suffix(".own.json"))
+        if not count_in(path, rb'"losses": ?{}'):
+            raise SystemExit(f"{self.name} lost events")
+        if self.log_torch and not count_in(path, rb'"cpu_op"'):
             raise SystemExit(f"{self.name} recorded no operators")
-        return categories.count("python") + categories.count("c")
+        return count_in(path, rb'"cat":"(python|c)"')
 
 
 class DistprofWithTorch(Distprof):
@@ -135,13 +134,17 @@ class VizTracer(Tool):
 
         self._output = str(folder / f"viztracer-{os.getpid()}.json")
         self._tracer = viztracer.VizTracer(
-            ignore_c_function=not c_calls, verbose=0, file_info=False, register_global=False
+            _RING_CALLS,
+            ignore_c_function=not c_calls,
+            verbose=0,
+            file_info=False,
+            register_global=False,
         )
         self._fill_ring()
 
     def _fill_ring(self):
         self.start()
-        for _ in range(self._tracer.tracer_entries):
+        for _ in range(_RING_CALLS):
             self._do_nothing()
         self.stop()
 

@@ -49,7 +49,7 @@ def _measure_two_ranks(folder, rounds):
 
 
 def rows(folder, rounds):
-    os.environ.setdefault("KINETO_LOG_LEVEL", "5")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     results = {"train": _measure("train", workloads.make_train_step(), folder, 3 * rounds)}
     results["gpt2"] = _measure("gpt2", workloads.make_gpt2_step(), folder, rounds)
     results["ddp"] = _measure_two_ranks(folder, rounds)

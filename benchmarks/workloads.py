@@ -1,6 +1,6 @@
 """The programs that are timed inside one process.
 
-A run makes under half a million calls, so that two fit in VizTracer's ring.
+A run makes under 600,000 calls, so that two fit in VizTracer's ring.
 """
 
 import argparse
@@ -16,7 +16,7 @@ _PYPERFORMANCE = {
     "deltablue": lambda names: names["delta_blue"](300),
     "raytrace": lambda names: names["bench_raytrace"](1, 30, 30, None),
     "hexiom": lambda names: names["main"](3, 25),
-    "deepcopy": lambda names: names["benchmark"](8),
+    "deepcopy": lambda names: names["benchmark"](40),
     "nqueens": lambda names: names["bench_n_queens"](7),
 }
 
