@@ -1,6 +1,7 @@
 import functools
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 
@@ -14,6 +15,11 @@ from support.workspace import Workspace
 def _has_gpu():
     probe = "import torch; raise SystemExit(not torch.cuda.is_available())"
     return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and every child would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -128,7 +128,8 @@ def test_only_a_rare_spike_is_shrunk_to_fit(show, tmp_path):
     assert tooltip_of(page)[0] == "step 7"
 
 
-def test_the_tables_have_the_figures_of_the_terminal_and_sort(show, straggler, capfd):
+def test_the_tables_have_the_figures_of_the_terminal_and_sort(show, straggler, capfd, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     page = show(straggler)
     terminal = [re.split(r" {2,}", line.strip()) for line in capfd.readouterr().out.splitlines()]
     steps = rows_of(page, "steps")
@@ -140,7 +141,7 @@ def test_the_tables_have_the_figures_of_the_terminal_and_sort(show, straggler, c
     names = [row[-1] for row in terminal if len(row) > 3 and row[0][0].isdigit()]
     assert len(names) == 19 and set(names) <= set(page.texts("td.text"))
     assert rows_of(page, "collectives") == [
-        ["11", "267 ms", "22 ms", "11 MB", "500 MB/s", "all_reduce in group 0"]
+        ["11", "289 ms", "267 ms", "22 ms", "11 MB", "500 MB/s", "all_reduce in group 0"]
     ]
     for is_descending in (True, False):
         page.click("#functions th button", "Calls")

@@ -144,3 +144,12 @@ def test_an_export_of_a_trace_has_the_same_report(workspace):
 def test_long_communication_is_pointed_out_when_nobody_is_to_blame(workspace):
     write_job(workspace / "a.json", lambda rank, step: {"work": 3})
     assert "Exposed communication takes 40%" in workspace.distprof("report", "a.json").stdout
+
+
+@pytest.mark.parametrize("columns", [40, 80])
+def test_a_narrow_terminal_keeps_short_names_whole(two_runs, columns):
+    lines = two_runs.distprof("report", "b.json", env={"COLUMNS": str(columns)}).stdout.splitlines()
+    assert (
+        sum(line.endswith(("rank 1", "all ranks", "all_reduce in group 0")) for line in lines) == 3
+    )
+    assert columns < 80 or max(map(len, lines)) <= 80

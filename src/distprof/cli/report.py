@@ -22,6 +22,7 @@ from distprof.timeline.model import Timeline
 _USAGE = "distprof report [INPUT...] [--json] [--html FILE]"
 _DESCRIPTION = "Say what cost the job time: which rank, in which function, and how much."
 _ROWS = 10
+_SHORT_PARTS = {"optimizer": "optim.", "communication": "comm."}
 
 
 def main(arguments: list[str]) -> int:
@@ -132,8 +133,9 @@ def _steps(report: Report) -> list[str]:
         )
         return [*map(_time, means), _time(max(step["seconds"] for step in steps)), name]
 
+    parts = [_SHORT_PARTS.get(part, part) if tables.width() < 100 else part for part in PARTS]
     return tables.lines_of(
-        ["mean", *PARTS, "slowest", ""], (row(*group) for group in groups.items())
+        ["mean", *parts, "slowest", ""], (row(*group) for group in groups.items())
     )
 
 

@@ -13,6 +13,7 @@ from rich.text import Text
 from distprof import messages
 
 _WIDTH_WITHOUT_TERMINAL = 120
+_NARROWEST_NAME = 24
 _LONGEST_CELL = 160  # A kernel's name may run to pages.
 
 
@@ -26,10 +27,16 @@ def lines_of(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[
     for heading in headings[:-1]:
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column(headings[-1], overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(messages.printable(str(cell)[:_LONGEST_CELL])) for cell in row))
-    if not table.row_count:
+    cells = [[messages.printable(str(cell)[:_LONGEST_CELL]) for cell in row] for row in rows]
+    if not cells:
         return []
+    for row in cells:
+        table.add_row(*map(Text, row))
+    *figures, name = (max(map(len, column)) for column in zip(headings, *cells, strict=True))
+    # A line that the terminal wraps reads better than a name folded every few letters.
+    least = sum(figures) + 2 * len(figures) + min(name, _NARROWEST_NAME)
     text = io.StringIO()
-    Console(file=text, width=width() - 2, color_system=None, legacy_windows=False).print(table)
+    Console(
+        file=text, width=max(width() - 2, least), color_system=None, legacy_windows=False
+    ).print(table)
     return [f"  {line}".rstrip() for line in text.getvalue().splitlines()]
