@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 
 from fib import fib
 from figures import extremes
@@ -32,6 +33,16 @@ def _export(recording, output):
     return seconds_and_megabytes(sys.executable, "-m", "distprof", "export", recording, *flags)
 
 
+def _plain_write_seconds(path, size):
+    """What the machine takes to put that many bytes in a file."""
+    path.unlink()
+    block, start = bytes(256 << 10), time.perf_counter()
+    with path.open("wb") as file:
+        for _ in range(size // len(block)):
+            file.write(block)
+    return time.perf_counter() - start
+
+
 def rows(folder, rounds):
     table = []
     for n, calls in _CALLS.items():
@@ -42,13 +53,17 @@ def rows(folder, rounds):
             times, peaks = zip(*(_export(recording, output) for _ in range(rounds)), strict=True)
             if suffix == ".json" and _count_calls(output) != calls:
                 raise SystemExit(f"the export of fib({n}) lacks calls")
+            size = output.stat().st_size
+            floors = [_plain_write_seconds(output, size) for _ in range(rounds)]
             table.append(
                 {
                     "calls": calls,
                     "recorded bytes per call": round(recorded_bytes / calls, 1),
                     "format": suffix,
-                    "bytes per call": round(output.stat().st_size / calls, 1),
+                    "bytes per call": round(size / calls, 1),
                     "million slices a second": extremes((calls / s / 1e6 for s in times), 1),
+                    "seconds": extremes(times, 2),
+                    "a plain write, seconds": extremes(floors, 2),
                     "peak MB": round(max(peaks)),
                 }
             )

@@ -1,5 +1,6 @@
 """What each mode adds to the `train` step, with the 95% interval of the ratio."""
 
+import contextlib
 import functools
 import os
 import statistics
@@ -10,30 +11,35 @@ from workloads import make_train_step
 
 import distprof
 
-_MODES = ("untraced", "untraced again", "standby", "light", "light in a rank", "full")
-_WARM_UP_STEPS = 150  # Light mode has turned off all that it will.
-_STEPS_PER_TURN, _GENERATIONS = 5, 10
+_MODES = ("standby", "light", "light in a rank", "full")
+_GENERATIONS = 8
 
 
-def _set_up(name, folder, step):
+@contextlib.contextmanager
+def _traced(name, folder):
     if name.endswith("rank"):
         os.environ.update(RANK="0", WORLD_SIZE="2")
-    if not name.startswith("untraced"):
-        distprof.Tracer(folder / f"{os.getpid()}.json", mode=name.split()[0]).start()
-    for _ in range(_WARM_UP_STEPS):
-        step()
+    tracer = distprof.Tracer(folder / f"{os.getpid()}.json", mode=name.split()[0])
+    tracer.start()
+    yield
+    tracer.stop()
 
 
 def rows(folder, rounds):
     step = make_train_step()
     step()
-    set_ups = {name: functools.partial(_set_up, name, folder, step) for name in _MODES}
-    times = take_turns(set_ups, step, _STEPS_PER_TURN, rounds, _GENERATIONS)
-    return [
-        {
-            "mode": name,
-            "ms per step": round(statistics.median(own) / 1e6, 2),
-            "of untraced": confidence(ratios(own, times["untraced"]), 3),
-        }
-        for name, own in times.items()
-    ]
+    states = dict.fromkeys(("untraced", "untraced again"), contextlib.nullcontext)
+    states |= {name: functools.partial(_traced, name, folder) for name in _MODES}
+    times, shares = take_turns(states, step, rounds, _GENERATIONS)
+    table = []
+    for name, own in times.items():
+        slowdowns, share = ratios(own, times["untraced"]), statistics.median(shares[name])
+        table.append(
+            {
+                "mode": name,
+                "ms per step": round(statistics.median(own) * 1e3, 2),
+                "of untraced": confidence(slowdowns, 3),
+                "with the background thread": confidence((s * (1 + share) for s in slowdowns), 3),
+            }
+        )
+    return table

@@ -1,9 +1,9 @@
-"""What each tool adds to Python programs. Ratios are of added time, with their quartiles."""
+"""What each tool adds to Python programs. Ratios have their 95% interval."""
 
 import statistics
 
 import tools
-from figures import quartiles, ratios
+from figures import confidence, ratios
 from rounds import measure
 from workloads import python_workloads
 
@@ -16,17 +16,17 @@ def _rows_of(name, run, c_calls, folder, rounds):
         k for k in _TOOLS + _FLOORS if k.is_installed() and not (c_calls and k is tools.Trace0)
     ]
     timings = measure(run, [kind(folder, c_calls) for kind in kinds], rounds)
-    calls = timings.recorded["distprof"]
-    for tool, traced in timings.traced.items():
+    calls, untraced_ns = timings.recorded["distprof"], statistics.median(timings.untraced)
+    for tool, slowdowns in timings.slowdowns.items():
         added = timings.added(tool)
         yield {
             "workload": name,
             "events": "Python and C" if c_calls else "Python",
             "tool": tool,
             "calls recorded": timings.recorded[tool],
-            "ns added per call": round(statistics.median(added) / calls, 1),
-            "of untraced": quartiles(ratios(traced, timings.untraced), 2),
-            "distprof adds, of this": quartiles(ratios(timings.added("distprof"), added), 2),
+            "ns added per call": round(statistics.median(added) * untraced_ns / calls, 1),
+            "of untraced": confidence(slowdowns, 2),
+            "distprof adds, of this": confidence(ratios(timings.added("distprof"), added), 2),
         }
 
 

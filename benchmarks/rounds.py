@@ -13,12 +13,13 @@ _LEAST_RECORDED_SHARE = 0.99  # A workload's calls may vary a little from run to
 @dataclass
 class Timings:
     python_calls: int  # In one run.
-    untraced: list[int] = field(default_factory=list)  # Nanoseconds, for each round.
-    traced: dict[str, list[int]] = field(default_factory=dict)
+    untraced: list[int] = field(default_factory=list)  # Nanoseconds.
+    slowdowns: dict[str, list[float]] = field(default_factory=dict)  # For each round.
     recorded: dict[str, int | None] = field(default_factory=dict)  # Calls in one run.
 
     def added(self, name):
-        return [own - plain for own, plain in zip(self.traced[name], self.untraced, strict=True)]
+        """As a share of the untraced time."""
+        return [slowdown - 1 for slowdown in self.slowdowns[name]]
 
 
 def _time_ns(run):
@@ -39,15 +40,15 @@ def _traced_ns(tool, run):
 def measure(run, tools, rounds):
     """The calls are counted in what the last round recorded."""
     run()
-    timings = Timings(count_python_calls(run), traced={tool.name: [] for tool in tools})
+    timings = Timings(count_python_calls(run), slowdowns={tool.name: [] for tool in tools})
+    gc.freeze()  # Or each collection would walk all of torch.
     shuffler = random.Random(0)  # The ranks of a job must agree on the order.
     for _ in range(rounds):
-        for tool in shuffler.sample([None, *tools], len(tools) + 1):
+        for tool in shuffler.sample(tools, len(tools)):
             gc.collect()
-            if tool:
-                timings.traced[tool.name].append(_traced_ns(tool, run))
-            else:
-                timings.untraced.append(_time_ns(run))
+            # A shared machine changes speed within a round, so each tool has its own pair.
+            timings.untraced.append(_time_ns(run))
+            timings.slowdowns[tool.name].append(_traced_ns(tool, run) / timings.untraced[-1])
     for tool in tools:
         calls = tool.recorded_calls()
         timings.recorded[tool.name] = calls = calls and calls // 2

@@ -17,14 +17,14 @@ from figures import as_json, print_table
 
 # Each is a module with rows(), and has its own number of rounds.
 _SPEED = {
-    "per-call": 41,
+    "per-call": 101,
     "suite": 21,
     "training": 21,
-    "modes": 21,
-    "after-stop": 11,
+    "modes": 100,
+    "after-stop": 30,
     "threads": 21,
     "end-to-end": 5,
-    "export": 3,
+    "export": 5,
     "start-up": 41,
     "stalls": 2,  # Minutes.
 }
@@ -77,6 +77,7 @@ def main():
     parser.add_argument("--free-threaded", metavar="PYTHON", help="run `threads` with this too")
     parser.add_argument("--rows-to", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"  # After a fork, OpenMP forgets torch.set_num_threads.
     if arguments.rows_to:
         return _run_here(arguments.only[0], arguments.rounds, arguments.rows_to)
 

@@ -1,4 +1,4 @@
-"""What each tool adds to programs from pyperformance. Ratios are of added time, with quartiles."""
+"""What each tool adds to programs from pyperformance. Ratios have their 95% interval."""
 
 import per_call
 from workloads import pyperformance_workloads

@@ -4,6 +4,7 @@ import operator
 
 _COMPARISONS = {"at most": operator.le, "at least": operator.ge}
 _SHARE, _RATIO = "distprof adds, of this", "of untraced"
+_ALL_THREADS = "with the background thread"
 
 # The measure, the limit, and where it is: the benchmark, the column, and what picks the rows.
 _TARGETS = [
@@ -13,9 +14,9 @@ _TARGETS = [
         for name in ("fib", "unparse")
         for picks in [{"workload": name, "events": events, "tool": peer}]
     ),
-    ("train, full mode", 1.08, "modes", _RATIO, {"mode": "full"}),
-    ("train, light mode", 1.01, "modes", _RATIO, {"mode": "light"}),
-    ("train, light mode in a rank", 1.01, "modes", _RATIO, {"mode": "light in a rank"}),
+    ("train, full mode", 1.08, "modes", _ALL_THREADS, {"mode": "full"}),
+    ("train, light mode", 1.01, "modes", _ALL_THREADS, {"mode": "light"}),
+    ("train, light mode in a rank", 1.01, "modes", _ALL_THREADS, {"mode": "light in a rank"}),
     (
         "train with log_torch, of torch.profiler",
         1.10,

@@ -22,7 +22,7 @@ _TOOLS = (
     tools.TorchProfiler,
     tools.TorchProfilerWithStack,
 )
-_STEPS_PER_RUN = {"train": 4, "gpt2": 1, "ddp": 3}
+_STEPS_PER_RUN = {"train": 3, "gpt2": 1, "ddp": 3}
 
 
 def _measure(name, step, folder, rounds):
@@ -58,12 +58,16 @@ def rows(folder, rounds):
             "workload": name,
             "tool": tool,
             "calls recorded": timings.recorded[tool],
-            "ms per step": round(statistics.median(traced) / _STEPS_PER_RUN[name] / 1e6, 1),
-            "of untraced": confidence(ratios(traced, timings.untraced), 2),
-            "of torch.profiler": confidence(ratios(traced, timings.traced["torch.profiler"]), 2),
+            "untraced step, ms": round(
+                statistics.median(timings.untraced) / _STEPS_PER_RUN[name] / 1e6, 1
+            ),
+            "of untraced": confidence(slowdowns, 2),
+            "of torch.profiler": confidence(
+                ratios(slowdowns, timings.slowdowns["torch.profiler"]), 2
+            ),
         }
         for name, timings in results.items()
-        for tool, traced in timings.traced.items()
+        for tool, slowdowns in timings.slowdowns.items()
     ]
 
 

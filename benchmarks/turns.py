@@ -1,7 +1,7 @@
 """Times a workload in forks of one process, for what cannot be switched on and off within one.
 
-The forks take turns on one core, and the others are stopped meanwhile, so each pays for its own
-background threads.
+The forks take turns on one core, one run at a time, and the others are stopped meanwhile. A turn is
+too short for a fair share of background work, so that is measured apart, in an unbroken stretch.
 """
 
 import contextlib
@@ -12,26 +12,36 @@ import struct
 import time
 import traceback
 
+_UNBROKEN_SECONDS = 0.7
 
-def _serve(run, runs_per_turn, orders, answers):
-    os.write(answers, struct.pack("q", 0))
-    while os.read(orders, 1):
+
+def _background_share(run):
+    """The other threads' CPU time, of this one's."""
+    process, thread = time.process_time(), time.thread_time()
+    while time.thread_time() - thread < _UNBROKEN_SECONDS:
+        run()
+    return (time.process_time() - process) / (time.thread_time() - thread) - 1
+
+
+def _serve(run, orders, answers):
+    _background_share(run)  # A warm-up.
+    os.write(answers, struct.pack("d", _background_share(run)))
+    while os.read(orders, 1) == b".":
         run()  # The last turn was another process's, and the caches are cold.
-        start = time.perf_counter_ns()
-        for _ in range(runs_per_turn):
-            run()
-        os.write(answers, struct.pack("q", (time.perf_counter_ns() - start) // runs_per_turn))
+        start = time.thread_time()
+        run()
+        os.write(answers, struct.pack("d", time.thread_time() - start))
 
 
 class _Fork:
-    def __init__(self, set_up, run, runs_per_turn):
+    def __init__(self, state, run):
         orders, self._orders = os.pipe()
         self._answers, answers = os.pipe()
         if not (pid := os.fork()):
             try:
                 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-                set_up()
-                _serve(run, runs_per_turn, orders, answers)
+                with state():
+                    _serve(run, orders, answers)
             except Exception:
                 traceback.print_exc()
             finally:
@@ -39,7 +49,7 @@ class _Fork:
         self._pid = pid
         os.close(orders)
         os.close(answers)
-        self._await_answer()
+        self.background_share = self._await_answer()
 
     def take_turn(self):
         os.kill(self._pid, signal.SIGCONT)
@@ -47,32 +57,33 @@ class _Fork:
         return self._await_answer()
 
     def _await_answer(self):
-        (elapsed_ns,) = struct.unpack("q", os.read(self._answers, 8))
+        (answer,) = struct.unpack("d", os.read(self._answers, 8))
         os.kill(self._pid, signal.SIGSTOP)
-        return elapsed_ns
+        return answer
 
     def close(self):
-        os.kill(self._pid, signal.SIGKILL)
+        os.kill(self._pid, signal.SIGCONT)
+        os.write(self._orders, b"q")
         os.waitpid(self._pid, 0)
         os.close(self._orders)
         os.close(self._answers)
 
 
-def take_turns(set_ups, run, runs_per_turn, turns, generations):
-    """By name, each turn's nanoseconds for one run.
+def take_turns(states, run, turns, generations):
+    """By name: each turn's CPU seconds, and each fork's background share.
 
-    A fork's place in memory can make it a percent slower for life, so there are several of each.
+    A state is a context manager. A fork's place in memory can make it a percent slower for life, so
+    there are several of each.
     """
-    times, shuffler = {name: [] for name in set_ups}, random.Random(0)
+    times, shares = {name: [] for name in states}, {name: [] for name in states}
+    shuffler = random.Random(0)
     for _ in range(generations):
         with contextlib.ExitStack() as stack:
-            forks = {
-                name: stack.enter_context(
-                    contextlib.closing(_Fork(set_ups[name], run, runs_per_turn))
-                )
-                for name in shuffler.sample(list(set_ups), len(set_ups))
-            }
+            forks = {}
+            for name in shuffler.sample(list(states), len(states)):
+                forks[name] = stack.enter_context(contextlib.closing(_Fork(states[name], run)))
+                shares[name].append(max(forks[name].background_share, 0))
             for _ in range(turns):
                 for name in shuffler.sample(list(forks), len(forks)):
                     times[name].append(forks[name].take_turn())
-    return times
+    return times, shares

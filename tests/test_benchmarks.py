@@ -19,7 +19,7 @@ def run_rounds(workspace, pytestconfig, body, **options):
         from rounds import measure
         {body}
         timings = measure(lambda: fib(15), [kind(pathlib.Path.cwd(), False) for kind in kinds], 2)
-        print(json.dumps([timings.python_calls, timings.recorded, len(timings.untraced)]))
+        print(json.dumps([timings.python_calls, timings.recorded, len(timings.added("distprof"))]))
     """
     env = {"PYTHONPATH": str(pytestconfig.rootpath / "benchmarks")}
     return workspace.python(source, env=env, **options)

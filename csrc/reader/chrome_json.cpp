@@ -77,6 +77,12 @@ void ChromeJson::finish(std::string_view summary) {
     write_(names_.append("\n],\n\"distprof\":").append(summary).append("}\n"));
 }
 
+void ChromeJson::spell(uint64_t milliseconds) {
+    recent_milliseconds_ = milliseconds;
+    const char* end = std::to_chars(recent_digits_, std::end(recent_digits_), milliseconds).ptr;
+    recent_digit_count_ = static_cast<size_t>(end - recent_digits_);
+}
+
 void ChromeJson::flush(size_t bytes_needed) {
     write_({buffer_.data(), used_});
     used_ = 0;

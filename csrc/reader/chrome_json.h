@@ -22,8 +22,9 @@ public:
     static std::string track(uint32_t pid, uint32_t tid);
 
     // `arguments` is a strict JSON object, or empty.
-    void slice(std::string_view label, std::string_view track, int64_t start_ns,
-               int64_t duration_ns, std::string_view arguments) {
+    [[gnu::always_inline]] void slice(std::string_view label, std::string_view track,
+                                      int64_t start_ns, int64_t duration_ns,
+                                      std::string_view arguments) {
         begin(R"({"ph":"X",)", label, track, start_ns, arguments.size());
         put(R"(,"dur":)");
         put_time(duration_ns);
@@ -51,8 +52,8 @@ public:
 private:
     static constexpr size_t kFixedTextBytes = 160;  // Keys, numbers and punctuation of one event.
 
-    void begin(std::string_view head, std::string_view label, std::string_view track,
-               int64_t time_ns, size_t more_bytes) {
+    [[gnu::always_inline]] void begin(std::string_view head, std::string_view label,
+                                      std::string_view track, int64_t time_ns, size_t more_bytes) {
         const size_t bytes = kFixedTextBytes + label.size() + track.size() + more_bytes;
         if (used_ + bytes > buffer_.size()) flush(bytes);
         put(head);
@@ -74,18 +75,33 @@ private:
         used_ += text.size();
     }
 
-    void put_time(int64_t time_ns) {
+    // In microseconds.
+    [[gnu::always_inline]] void put_time(int64_t time_ns) {
         const auto ns = static_cast<uint64_t>(time_ns);
-        char* start = buffer_.data() + used_;
-        char* cursor = std::to_chars(start, start + 20, ns / 1000).ptr;
-        const auto fraction = static_cast<unsigned>(ns % 1000);
-        cursor[0] = '.';
-        cursor[1] = static_cast<char>('0' + fraction / 100);
-        cursor[2] = static_cast<char>('0' + fraction / 10 % 10);
-        cursor[3] = static_cast<char>('0' + fraction % 10);
-        used_ += static_cast<size_t>(cursor + 4 - start);
+        const uint64_t whole = ns / 1000, milliseconds = whole / 1000;
+        char* cursor = buffer_.data() + used_;
+        if (milliseconds) {
+            if (milliseconds != recent_milliseconds_) spell(milliseconds);
+            memcpy(cursor, recent_digits_, sizeof recent_digits_);
+            cursor = put_three_digits(cursor + recent_digit_count_, whole % 1000);
+        } else if (whole < 10) {
+            *cursor++ = static_cast<char>('0' + whole);
+        } else {
+            cursor = std::to_chars(cursor, cursor + 3, whole).ptr;
+        }
+        *cursor = '.';
+        used_ = static_cast<size_t>(put_three_digits(cursor + 1, ns % 1000) - buffer_.data());
     }
 
+    static char* put_three_digits(char* cursor, uint64_t number) {
+        const auto small = static_cast<unsigned>(number);
+        cursor[0] = static_cast<char>('0' + small / 100);
+        cursor[1] = static_cast<char>('0' + small / 10 % 10);
+        cursor[2] = static_cast<char>('0' + small % 10);
+        return cursor + 3;
+    }
+
+    void spell(uint64_t milliseconds);
     void name(std::string_view kind, uint32_t pid, uint32_t tid, std::string_view text,
               size_t index);
     void flush(size_t bytes_needed);
@@ -93,6 +109,10 @@ private:
     Write write_;
     std::vector<char> buffer_;
     size_t used_ = 0;
+    // Most events fall in the same millisecond as the one before.
+    uint64_t recent_milliseconds_ = 0;
+    char recent_digits_[16] = {};
+    size_t recent_digit_count_ = 0;
     uint64_t last_flow_id_ = 0;
     std::string names_;
     size_t named_processes_ = 0, named_threads_ = 0;

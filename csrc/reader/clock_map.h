@@ -33,7 +33,7 @@ public:
         lines_.push_back({pairs.back().first, INT64_MAX, pairs.back(), average});
     }
 
-    int64_t operator()(int64_t reading) {
+    [[gnu::always_inline]] int64_t operator()(int64_t reading) {
         if (reading < lines_[recent_].from || reading >= lines_[recent_].to) find_line(reading);
         const Line& line = lines_[recent_];
         constexpr double kFurthest = 1e18;
@@ -61,7 +61,7 @@ private:
                static_cast<double>(difference(to.first, from.first));
     }
 
-    void find_line(int64_t reading) {
+    [[gnu::noinline]] void find_line(int64_t reading) {
         const auto ends_earlier = [reading](const Line& line) { return line.to <= reading; };
         const auto found = std::partition_point(lines_.begin(), lines_.end() - 1, ends_earlier);
         recent_ = static_cast<size_t>(found - lines_.begin());

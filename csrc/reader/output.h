@@ -68,9 +68,9 @@ public:
                    uint32_t number = 0);
 
     // Returns whether the slice was written. For the budget, it lasts at least `least_weight_ns`.
-    bool slice(std::string_view label, uint32_t track, int64_t start_ns, int64_t end_ns,
-               bool is_folded, SliceFlags flags, std::string_view arguments,
-               int64_t least_weight_ns = 0) {
+    [[gnu::always_inline]] bool slice(std::string_view label, uint32_t track, int64_t start_ns,
+                                      int64_t end_ns, bool is_folded, SliceFlags flags,
+                                      std::string_view arguments, int64_t least_weight_ns = 0) {
         if (end_ns < settings.first_ns) return false;
         start_ns = std::max(start_ns, settings.first_ns);
         // Where a job stopped matters most, however briefly it had been there.

@@ -20,7 +20,7 @@ ThreadSlices::ThreadSlices(StreamView& stream, uint32_t tid, RangeProbe& probe, 
 }
 
 // No two events share a nanosecond, or a viewer could not tell a caller from its callee.
-int64_t ThreadSlices::advance(uint64_t ticks) {
+[[gnu::always_inline]] inline int64_t ThreadSlices::advance(uint64_t ticks) {
     return last_ns_ = std::max(last_ns_ + 1, stream_.clock(static_cast<int64_t>(ticks)));
 }
 
@@ -82,7 +82,8 @@ void ThreadSlices::resume_from_snapshot(const format::Chunk& chunk) {
     }
 }
 
-void ThreadSlices::enter(uint32_t name_word, uint64_t ticks, int64_t time_ns) {
+[[gnu::always_inline]] inline void ThreadSlices::enter(uint32_t name_word, uint64_t ticks,
+                                                       int64_t time_ns) {
     const Settings& settings = output_.settings;
     const Function& function = stream_.function_of(name_word);
     uint32_t treatment = function.treatment;
@@ -119,7 +120,7 @@ void ThreadSlices::enter(uint32_t name_word, uint64_t ticks, int64_t time_ns) {
     calls_.push_back(call);
 }
 
-void ThreadSlices::exit(int64_t time_ns, bool is_inferred) {
+[[gnu::always_inline]] inline void ThreadSlices::exit(int64_t time_ns, bool is_inferred) {
     const size_t index = calls_.size() - 1;
     if (calls_[index].is_shown) {
         probe_.pass_boundary(time_ns, calls_[index].context, calls_[index - 1].context);
@@ -129,7 +130,8 @@ void ThreadSlices::exit(int64_t time_ns, bool is_inferred) {
     calls_.pop_back();
 }
 
-void ThreadSlices::write(size_t index, int64_t end_ns, SliceFlags flags) {
+[[gnu::always_inline]] inline void ThreadSlices::write(size_t index, int64_t end_ns,
+                                                       SliceFlags flags) {
     const Call& call = calls_[index];
     if (end_ns - call.start_ns < output_.settings.min_call_ns && !flags.is_unfinished &&
         !(call.function->treatment & kIgnoreFilters)) {

@@ -148,7 +148,8 @@ void Ring::prepare_ahead() noexcept {
     const size_t horizon = chunks_in_use_ + lead_chunks();
     const size_t first = std::max(prepared_fresh_, chunks_in_use_);
     const size_t last = std::min(horizon, capacity_chunks_);
-    if (first < last) {
+    // Growing the file costs as much as faulting in a chunk, so it is done for many at a time.
+    if (first < last && (last - first >= lead_chunks() / 4 || last == capacity_chunks_)) {
         lock.unlock();
         const int error = file_.reserve(chunk_offset(last));
         if (!error) file_.prefault(chunk_offset(first), (last - first) * format::kChunkBytes);
