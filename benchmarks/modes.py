@@ -5,6 +5,7 @@ import functools
 import os
 import statistics
 
+import tools
 from figures import confidence, ratios
 from turns import take_turns
 from workloads import make_train_step
@@ -25,11 +26,18 @@ def _traced(name, folder):
     tracer.stop()
 
 
+@contextlib.contextmanager
+def _at_the_floor(folder):
+    tools.EmptyCallback(folder, c_calls=True).start()
+    yield
+
+
 def rows(folder, rounds):
     step = make_train_step()
     step()
     states = dict.fromkeys(("untraced", "untraced again"), contextlib.nullcontext)
     states |= {name: functools.partial(_traced, name, folder) for name in _MODES}
+    states["empty callback"] = functools.partial(_at_the_floor, folder)
     times, shares = take_turns(states, step, rounds, _GENERATIONS)
     table = []
     for name, own in times.items():

@@ -17,10 +17,10 @@ from figures import as_json, print_table
 
 # Each is a module with rows(), and has its own number of rounds.
 _SPEED = {
-    "per-call": 101,
+    "per-call": 61,
     "suite": 21,
     "training": 21,
-    "modes": 100,
+    "modes": 250,
     "after-stop": 30,
     "threads": 21,
     "end-to-end": 5,

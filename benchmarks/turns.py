@@ -39,8 +39,8 @@ class _Fork:
         self._answers, answers = os.pipe()
         if not (pid := os.fork()):
             try:
-                os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
                 with state():
+                    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Only this thread.
                     _serve(run, orders, answers)
             except Exception:
                 traceback.print_exc()

@@ -62,7 +62,7 @@ private:
         put_time(time_ns);
     }
 
-    void end(std::string_view arguments) {
+    [[gnu::always_inline]] void end(std::string_view arguments) {
         if (!arguments.empty()) {
             put(R"(,"args":)");
             put(arguments);

@@ -47,7 +47,7 @@ public:
           ticks_(header.start_ticks) {}
 
     // False at the end, at the next thread, or at damage. A thread's name comes as a kTime.
-    bool next(Record& record) {
+    [[gnu::always_inline]] bool next(Record& record) {
         const size_t words_left = static_cast<size_t>(end_ - cursor_);
         if (!words_left) return false;
         record.tag = format::Tag{*cursor_ & format::kTagMask};

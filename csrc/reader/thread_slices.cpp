@@ -92,10 +92,18 @@ void ThreadSlices::resume_from_snapshot(const format::Chunk& chunk) {
     const bool is_ancestor =
         name_word & (format::kInherited | format::kOpenBefore) || time_ns < settings.first_ns;
 
-    const Call& caller = calls_.back();
-    Call call{name_word, ticks,          time_ns,
-              &function, caller.context, caller.counted_depth,
-              false,     false,          caller.hides_callees || treatment & kHideCallees};
+    // Built in place: copying fields that were just written one by one stalls the processor.
+    Call& call = calls_.emplace_back();
+    const Call& caller = (&call)[-1];
+    call.name_word = name_word;
+    call.start_ticks = ticks;
+    call.start_ns = time_ns;
+    call.function = &function;
+    call.context.call = caller.context.call;
+    call.context.depth = caller.context.depth;
+    call.context.is_folded = caller.context.is_folded;
+    call.counted_depth = caller.counted_depth;
+    call.hides_callees = caller.hides_callees || treatment & kHideCallees;
     const bool is_hidden = caller.hides_callees || treatment & kHide;
     call.is_excluded = treatment & kExclude || (treatment & kFollowCaller && caller.is_excluded);
     if (treatment & kFold && !is_ancestor && settings.fold_ns) call.context.is_folded = true;
@@ -117,7 +125,6 @@ void ThreadSlices::resume_from_snapshot(const format::Chunk& chunk) {
         ++call.context.depth;
         probe_.pass_boundary(time_ns, caller.context, call.context);
     }
-    calls_.push_back(call);
 }
 
 [[gnu::always_inline]] inline void ThreadSlices::exit(int64_t time_ns, bool is_inferred) {
