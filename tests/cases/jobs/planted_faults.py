@@ -10,7 +10,6 @@ who is to blame, and how much longer the steps after the first took by the job's
 import contextlib
 import functools
 import gc
-import json
 import logging
 import os
 import queue
@@ -19,20 +18,11 @@ import subprocess
 import sys
 import threading
 import time
-import traceback
-from pathlib import Path
 
 import torch
 import torch._dynamo
 import torch.distributed as dist
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader
-
-import distprof
-
-STEPS, BATCH, LENGTH, WIDTH = int(os.environ.get("STEPS", 21)), 4, 16, 64
-JOBS = {}
+from planted_job import BATCH, JOBS, LENGTH, STEPS, WIDTH, Job, run_job
 
 
 def spinner(name):
@@ -51,55 +41,6 @@ def spinner(name):
 normalize_text, augment, tokenize, update_ema, poll_metrics = map(
     spinner, ["normalize_text", "augment", "tokenize", "update_ema", "poll_metrics"]
 )
-
-
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layer = nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0.0, batch_first=True)
-
-    def forward(self, batch):
-        return self.layer(batch).square().mean()
-
-
-class Job:
-    """Subclasses plant a fault, where `self.is_faulty` holds."""
-
-    ranks, workers, mode, log_torch = 2, 0, "full", False
-    culprits, function = (), None
-
-    def __init_subclass__(cls):
-        JOBS[cls.__name__] = cls
-
-    def __init__(self, rank, has_fault):
-        self.rank, self.is_faulty = rank, has_fault and rank in self.culprits
-        self.model = DistributedDataParallel(Model())
-        self.optimizer = torch.optim.AdamW(self.model.parameters())
-        self.ended = threading.Event()
-
-    def collate(self, samples):
-        return torch.randn(len(samples), LENGTH, WIDTH)
-
-    def batches(self):
-        samples = range(STEPS * BATCH)
-        return DataLoader(samples, BATCH, num_workers=self.workers, collate_fn=self.collate)
-
-    def before_step(self, step):
-        pass
-
-    def compute(self, step, batch):
-        self.model(batch).backward()
-
-    def train(self):
-        ends = []
-        for step, batch in enumerate(self.batches()):
-            self.before_step(step)
-            self.compute(step, batch)
-            self.optimizer.step()
-            ends.append(time.perf_counter())
-            self.optimizer.zero_grad()
-        self.ended.set()
-        return ends[-1] - ends[0]
 
 
 class SlowCollate(Job):
@@ -435,39 +376,6 @@ class HealthyAfterSlowStart(Job):
 
 class HealthyAndCompiled(Recompiles):
     culprits, function = (), None
-
-
-def run_rank(job, rank):
-    os.environ.update(RANK=str(rank), WORLD_SIZE=str(job.ranks), GLOO_SOCKET_IFNAME="lo")
-    store = dist.FileStore("store", job.ranks)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=job.ranks)
-    seconds = []
-    for has_fault, output in enumerate(["before.json", "trace.json"]):
-        instance = job(rank, has_fault)
-        with distprof.Tracer(output, mode=job.mode, log_torch=job.log_torch):
-            seconds.append(instance.train())
-        dist.barrier()
-    if rank == 0:
-        truth = {"ranks": job.culprits, "function": job.function}
-        Path("truth.json").write_text(json.dumps(truth | {"lost_seconds": seconds[1] - seconds[0]}))
-
-
-def run_job(name):
-    os.makedirs(name)
-    pids = []
-    for rank in range(JOBS[name].ranks):
-        if pid := os.fork():
-            pids.append(pid)
-            continue
-        try:
-            os.chdir(name)
-            run_rank(JOBS[name], rank)
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        os._exit(0)
-    if any(os.waitpid(pid, 0)[1] for pid in pids):
-        sys.exit(f"{name} failed")
 
 
 if __name__ == "__main__":
