@@ -136,18 +136,23 @@ def test_lingering_child_holds_up_nothing_and_stops_tracing(workspace):
 def test_fork_gives_no_warning_about_threads_and_our_threads_come_back(workspace, events):
     workspace.traced(
         """
-        import logging, os, warnings
+        import contextlib, logging, os, warnings
         warnings.simplefilter("always")
         for _ in range(50):
             if os.fork() == 0:
                 os._exit(0)
             os.wait()
-        print(len(os.listdir("/proc/self/task")))
+        def names():
+            for task in os.listdir("/proc/self/task"):
+                # Those that tidy up after children come and go.
+                with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm") as file:
+                    yield file.read().strip()
+        print(*sorted(name for name in names() if name in ("distprof", "distprof-python")))
         """,
         events,
         "--quiet",
     )
-    assert (workspace.last.stdout, workspace.last.stderr) == ("3\n", "")
+    assert (workspace.last.stdout, workspace.last.stderr) == ("distprof distprof-python\n", "")
 
 
 def test_fork_from_c_and_among_busy_threads_leaves_the_parent_whole(workspace):

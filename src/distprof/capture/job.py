@@ -21,6 +21,7 @@ _RENDEZVOUS_FLAGS = (
     *("--rdzv-id", "--rdzv-endpoint", "--master-addr", "--master-port"),
     *("--main-process-ip", "--main-process-port"),
 )
+_CLOCK_BOOTTIME = 7  # A Python that was built with old headers has no name for it.
 _TICKS_OF_DOUBT = 2  # The start is rounded down, and the times of files are as coarse.
 _PARENT_FIELD, _START_FIELD = 1, 19  # In /proc/PID/stat, after the name.
 
@@ -192,7 +193,7 @@ def _seconds_since_start(pid: int) -> float:
     """It errs on the young side, so that a run that ended just before is never mixed in."""
     ticks = _status_of(pid)[1]
     start = (ticks + _TICKS_OF_DOUBT) / os.sysconf("SC_CLK_TCK")
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - start if ticks else 0.0
+    return time.clock_gettime(_CLOCK_BOOTTIME) - start if ticks else 0.0
 
 
 def _torchrun_pid() -> int:
