@@ -11,16 +11,18 @@ if TYPE_CHECKING:
 
 class _Dialect:
     strict = True
-    object_hook = object_pairs_hook = None
     parse_int = int
     parse_float = parse_constant = float
+
+    def __getattr__(self, hook: str) -> None:
+        """It has no hooks, whichever this version of Python asks for."""
 
 
 def loads(data: bytes) -> Any:
     """Raises ValueError."""
     text = data.decode().strip()
     try:
-        value, end = _json.make_scanner(_Dialect)(text, 0)  # type: ignore[arg-type]
+        value, end = _json.make_scanner(_Dialect())(text, 0)  # type: ignore[arg-type]
     # SystemError is how some versions report bad syntax while the package is not loaded.
     except (StopIteration, SystemError, RecursionError):
         raise ValueError("it is not JSON") from None

@@ -216,8 +216,9 @@ def _after_fork_in_child() -> None:
     lock._at_fork_reinit()  # type: ignore[attr-defined]
     _recorder.after_fork_in_child()
     torch_events.forget_parent_window()
-    if _current and not _current._continue_in_forked_child():
-        end()
+    with lock:  # The child's own courier is soon running.
+        if _current and not _current._continue_in_forked_child():
+            end()
 
 
 os.register_at_fork(before=_recorder.before_fork, after_in_parent=_recorder.after_fork_in_parent)
