@@ -18,9 +18,9 @@ from figures import as_json, print_table
 # Each is a module with rows(), and has its own number of rounds.
 _SPEED = {
     "per-call": 61,
-    "suite": 21,
-    "training": 21,
-    "modes": 250,
+    "suite": 15,
+    "training": 15,
+    "modes": 200,
     "after-stop": 30,
     "threads": 21,
     "end-to-end": 5,
@@ -31,8 +31,8 @@ _SPEED = {
 _OTHERS = {
     "collectives": 41,
     "status": 5,
-    "blame": 3,
-    "report-scale": 3,
+    "blame": 2,
+    "report-scale": 1,
     "torch-report": 5,
     "long-run": 10,  # Minutes.
 }

@@ -38,7 +38,9 @@ def test_short_functions_are_turned_off_and_listed(workspace):
     assert [each.callers() for each in trace.named("slow")[-100:]] == [["step", "<module>"]] * 100
     assert trace.steps() == list(range(120))
     assert trace.named("gc (generation 2)") and not trace.named("time.sleep")
-    assert not any("inferred" in str(each.args) for each in trace.slices)
+    # From 3.13, a collection may run in the module's frame before its start is reported.
+    calls = (each for each in trace.slices if not each.name.startswith("<module>"))
+    assert not any("inferred" in str(each.args) for each in calls)
     assert "light mode turned off" in workspace.last.stderr
     trace.check_in_perfetto()
 
