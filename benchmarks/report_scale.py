@@ -6,6 +6,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import threading
 import time
 
 from large_job import record, sync_metrics
@@ -33,7 +34,8 @@ def _train(rank, groups, start):
         if rank == _CULPRIT:
             dawdle()
         collective = sync_metrics(groups[0])
-        time.sleep(max(start + _START_SECONDS + step * _STEP_SECONDS - time.monotonic(), 0))
+        # Blocked, as in a real collective. A sleep would pass for other work.
+        threading.Event().wait(start + _START_SECONDS + step * _STEP_SECONDS - time.monotonic())
         groups[0].enqueued(collective, None, False)
         distprof.step()
     time.sleep(0.02)
