@@ -187,6 +187,11 @@ def test_capture_with_torch_of_ranks_that_train_together(workspace, forker):
         trace = capture(workspace, "--steps", 4, "--log-torch")
         assert trace.steps(0) == trace.steps(1) and len(trace.steps(0)) == 4
         assert trace.counts["aten::linear"] == trace.counts["Linear.forward"] == 8
-        assert [len(trace.collectives(rank, "all_reduce")) for rank in range(2)] == [4, 4]
+        # gloo's thread may report the end of the step before's late, inside the window.
+        first, second = (
+            sorted(each.args["seq"] for each in trace.collectives(rank, "all_reduce"))
+            for rank in range(2)
+        )
+        assert {len(first), len(second)} <= {4, 5} and first[-4:] == second[-4:]
     assert capture(workspace, "--seconds", 0.2, "--log-torch").counts["aten::linear"]
     assert "warning" not in workspace.output() and "rror" not in workspace.output().lower()
