@@ -137,9 +137,10 @@ def test_dynologs_request_waits_for_our_window_and_our_next_one_is_whole(workspa
         import torch
         from distprof import Tracer
         with Tracer("first.json", log_torch=True, quiet=True):
+            daemon.await_poll()  # One may have been on its way since before our start.
             taken = daemon.ask_for_trace(milliseconds=100)
-            daemon.polled.clear()
-            assert daemon.polled.wait(30) and not taken.is_set()
+            daemon.await_poll()
+            assert not taken.is_set()
             torch.ones(1)
         while not os.path.exists(f"dynolog_{os.getpid()}.json"):
             time.sleep(0.05)
@@ -148,7 +149,8 @@ def test_dynologs_request_waits_for_our_window_and_our_next_one_is_whole(workspa
             torch.ones(1)
         os._exit(0)  # After an on-demand trace, Kineto may crash at exit, with or without us.
     """
-    env = dynolog.environment(workspace.path) | {"KINETO_DAEMON_INIT_DELAY_S": "1"}
+    # Longer than importing torch takes, so that on 2.4 our start comes before Kineto's.
+    env = dynolog.environment(workspace.path) | {"KINETO_DAEMON_INIT_DELAY_S": "4"}
     result = workspace.python(source, os.path.dirname(dynolog.__file__), env=env)
     assert "distprof" not in result.stderr
     for name in ("first.json", "trace.json"):

@@ -20,11 +20,15 @@ class Dynolog:
     """It runs in the traced process, before torch is imported."""
 
     def __init__(self):
-        self.polled = threading.Event()
+        self._polled = threading.Event()
         self._request = None
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._socket.bind(os.path.join(os.environ["KINETO_IPC_SOCKET_DIR"], "dynolog"))
         threading.Thread(target=self._serve, daemon=True).start()
+
+    def await_poll(self):
+        self._polled.clear()
+        assert self._polled.wait(30)
 
     def ask_for_trace(self, milliseconds):
         """It is written to dynolog_PID.json. Returns an event that is set once Kineto has it."""
@@ -46,6 +50,7 @@ class Dynolog:
             elif self._request and message[_HEADER.size] & _WANTS_ACTIVITIES:
                 (reply, taken), self._request = self._request, None
             self._socket.sendto(_HEADER.pack(len(reply), kind) + reply, sender)
-            self.polled.set()
+            if not kind.startswith(b"ctxt"):
+                self._polled.set()
             if taken:
                 taken.set()

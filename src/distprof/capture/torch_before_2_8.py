@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from distprof.capture.torch_api import Profiler, _autograd, _profiler, into, tor
 
 _Pointer = ctypes.c_void_p
 _DELETE_SLOT, _SAVE_SLOT = 1, 3  # In ActivityTraceInterface's table of virtual functions.
+_LONGEST_DELAY_SECONDS = 10
 
 
 class _UniquePointer(ctypes.Structure):
@@ -50,12 +52,28 @@ class _OnDemandProfiler(Profiler):
         self._proxy_table = ctypes.addressof(table) + 2 * ctypes.sizeof(_Pointer)
         self._traces: list[_UniquePointer] = []
 
-    def _proxy(self) -> int:
-        """It is LibkinetoApi's first or second member, depending on the version."""
+    def start(self) -> None:
+        """Kineto's delayed start would replace a profiler that is running, and crash."""
+        delay = os.environ.get("KINETO_DAEMON_INIT_DELAY_S", "")
+        if "KINETO_USE_DAEMON" in os.environ and delay.strip("0 "):
+            deadline = time.monotonic() + _LONGEST_DELAY_SECONDS
+            while not self._find_proxy():
+                if time.monotonic() > deadline:
+                    raise TimeoutError("Kineto has not started. Lower KINETO_DAEMON_INIT_DELAY_S.")
+                time.sleep(0.02)
+        super().start()
+
+    def _find_proxy(self) -> int:
+        """It is LibkinetoApi's first or second member, by version. 0 until Kineto has started."""
         for member in filter(None, self._api()[:2]):
             if _Pointer.from_address(member).value == self._proxy_table:
                 return int(member)
-        raise RuntimeError(f"the Kineto in torch {torch.__version__} has an unknown layout")
+        return 0
+
+    def _proxy(self) -> int:
+        if not (proxy := self._find_proxy()):
+            raise RuntimeError(f"the Kineto in torch {torch.__version__} has an unknown layout")
+        return proxy
 
     def _enable(self, config: Any, activities: set[Any]) -> None:
         proxy = self._proxy()
