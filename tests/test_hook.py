@@ -289,3 +289,17 @@ def test_thread_that_is_blocked_for_the_whole_block_shows_where(workspace):
     )
     assert trace.only("stuck").is_unfinished
     assert trace.thread_name(trace.only("stuck")) == "sleeper"
+
+
+def test_short_lived_classes_do_not_inherit_each_others_names(workspace):
+    source = """
+        import gc
+        for number in range(300):
+            members = {"__init__": lambda self: None} if number % 3 == 0 else {}
+            made = type(f"Made{number}", (dict,), members)
+            made(), made()
+            del made
+            gc.collect(0)
+    """
+    counts = workspace.traced(source).counts
+    assert [counts[f"Made{number}"] for number in range(300)] == [0, 2, 2] * 100

@@ -63,9 +63,6 @@ Owned string_attribute(PyObject* object, PyObject* attribute) {
     return value && PyUnicode_Check(value.get()) ? std::move(value) : nullptr;
 }
 
-// A type's own address is the key for calling it. The next ones stand for other uses of it.
-const void* key_in(PyTypeObject* type, size_t use) { return reinterpret_cast<char*>(type) + use; }
-
 std::string qualify(const std::string& scope, const std::string& name) {
     return scope.empty() ? name : scope + "." + name;
 }
@@ -96,26 +93,30 @@ PyTypeObject* wrapping_type(PyObject* function, const char* name, PyObject* self
 }  // namespace
 
 template <class Describe>
-uint32_t CNames::look_up(const void* key, const char* spelling, Describe describe) {
-    Recent& recent = recent_[slot_of(key)];
-    if (recent.key == key && (!recent.spelling || !strcmp(recent.spelling, spelling))) {
-        return recent.id;
-    }
-    recent = {};
-    auto found = known_.find(key);
-    if (found == known_.end() || found->second.spelling != spelling) {
-        if (known_.size() >= kMostKnown) {
-            std::fill(std::begin(recent_), std::end(recent_), Recent{});
-            known_.clear();
+uint32_t CNames::look_up(const void* key, const char* spelling, Describe describe,
+                         PyTypeObject* subject) {
+    Recent* recent = &recent_[slot_holding(key)];
+    if (recent->key != key || (recent->spelling && strcmp(recent->spelling, spelling))) {
+        if (recent->key == key) *recent = {};
+        auto found = known_.find(key);
+        if (found == known_.end() || found->second.spelling != spelling) {
+            if (known_.size() >= kMostKnown) {
+                std::fill(std::begin(recent_), std::end(recent_), Recent{});
+                known_.clear();
+            }
+            const auto [id, is_permanent] = describe();
+            found = known_.insert_or_assign(key, Known{spelling, is_permanent, id}).first;
         }
-        const Description description = describe();
-        found =
-            known_.insert_or_assign(key, Known{spelling, description.is_permanent, description.id})
-                .first;
+        const Known& known = found->second;
+        recent = &recent_[slot_of(key)];
+        if (recent->key) recent_[slot_of(key) ^ 1] = *recent;
+        *recent = {key, known.is_permanent ? nullptr : known.spelling.c_str(), known.id,
+                   known.is_permanent && !subject ? kPermanent : kNoVersion};
     }
-    const Known& known = found->second;
-    recent = {key, known.is_permanent ? nullptr : known.spelling.c_str(), known.id};
-    return known.id;
+    if (subject && recent->id != kByQualifiedName && recent->id != kByName && version_of(subject)) {
+        recent->version = version_of(subject);
+    }
+    return recent->id;
 }
 
 uint32_t CNames::id_of(const std::string& name) {
@@ -139,13 +140,16 @@ uint32_t CNames::name_of(PyObject* callable, PyObject* self) noexcept try {
 
     if (type == &PyType_Type || PyType_Check(callable)) {
         auto* created = reinterpret_cast<PyTypeObject*>(callable);
-        return look_up(created, created->tp_name, [&]() -> Description {
-            const bool is_python = is_written_in_python(type, "__call__") ||
-                                   is_written_in_python(created, "__init__") ||
-                                   is_written_in_python(created, "__new__");
-            return {is_python ? kNoSlice : id_of(created->tp_name),
-                    !PyType_HasFeature(created, Py_TPFLAGS_HEAPTYPE)};
-        });
+        return look_up(
+            created, created->tp_name,
+            [&]() -> Description {
+                const bool is_python = is_written_in_python(type, "__call__") ||
+                                       is_written_in_python(created, "__init__") ||
+                                       is_written_in_python(created, "__new__");
+                return {is_python ? kNoSlice : id_of(created->tp_name),
+                        !PyType_HasFeature(created, Py_TPFLAGS_HEAPTYPE)};
+            },
+            created);
     }
 
     if (PyCFunction_Check(callable)) {
@@ -154,7 +158,7 @@ uint32_t CNames::name_of(PyObject* callable, PyObject* self) noexcept try {
         if (function->m_self && PyType_Check(function->m_self) && !strcmp(name, "__new__")) {
             // One definition serves every class.
             auto* created = reinterpret_cast<PyTypeObject*>(function->m_self);
-            return look_up(key_in(created, 2), created->tp_name, [&]() -> Description {
+            return look_up(key_in(created, kAllocation), created->tp_name, [&]() -> Description {
                 return {id_of(qualify(created->tp_name, name)), false};
             });
         }
@@ -175,18 +179,21 @@ uint32_t CNames::name_of(PyObject* callable, PyObject* self) noexcept try {
         });
     }
 
-    const uint32_t naming = look_up(key_in(type, 1), type->tp_name, [&]() -> Description {
-        const bool is_permanent = !PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE);
-        if (is_written_in_python(type, "__call__")) return {kNoSlice, is_permanent};
-        for (const uint32_t candidate : {kByQualifiedName, kByName}) {
-            PyObject* attribute = attribute_for(candidate);
-            if (is_plain_attribute(type, PyUnicode_AsUTF8(attribute)) &&
-                string_attribute(callable, attribute)) {
-                return {candidate, is_permanent};
+    const uint32_t naming = look_up(
+        key_in(type, kInstances), type->tp_name,
+        [&]() -> Description {
+            const bool is_permanent = !PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE);
+            if (is_written_in_python(type, "__call__")) return {kNoSlice, is_permanent};
+            for (const uint32_t candidate : {kByQualifiedName, kByName}) {
+                PyObject* attribute = attribute_for(candidate);
+                if (is_plain_attribute(type, PyUnicode_AsUTF8(attribute)) &&
+                    string_attribute(callable, attribute)) {
+                    return {candidate, is_permanent};
+                }
             }
-        }
-        return {id_of(type->tp_name), is_permanent};
-    });
+            return {id_of(type->tp_name), is_permanent};
+        },
+        type);
     if (naming != kByQualifiedName && naming != kByName) return naming;
     return name_instance(callable, attribute_for(naming));
 } catch (const std::bad_alloc&) {

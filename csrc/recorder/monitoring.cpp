@@ -101,10 +101,11 @@ template <class Clock>
 PyObject* on_call(PyObject*, PyObject* const* arguments, size_t count, PyObject*) {
     if (DISTPROF_UNLIKELY(PyVectorcall_NARGS(count) < 4)) return Py_None;
     if (TracedThread* thread = threads::at_hand(); DISTPROF_LIKELY(thread)) {
-        if (PyFunction_Check(arguments[2])) {
+        uint32_t name = kNoSlice;
+        if (PyFunction_Check(arguments[2]) ||
+            DISTPROF_LIKELY(thread->c_names.find(arguments[2], name))) {
+            if (name != kNoSlice) return record_known_call<Clock>(arguments, *thread, name);
             if (DISTPROF_LIKELY(!thread->stack.is_in_c_call())) return Py_None;
-        } else if (uint32_t name; thread->c_names.find(arguments[2], name) && name != kNoSlice) {
-            return record_known_call<Clock>(arguments, *thread, name);
         }
     }
     return record_call(arguments);
