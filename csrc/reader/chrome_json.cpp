@@ -10,7 +10,7 @@ constexpr size_t kBufferBytes = 256 << 10;  // Small enough to stay in the proce
 }  // namespace
 
 ChromeJson::ChromeJson(Write write) : write_(std::move(write)), buffer_(kBufferBytes) {
-    put("{\"traceEvents\":[\n");
+    used_ = static_cast<size_t>(put(buffer_.data(), "{\"traceEvents\":[\n") - buffer_.data());
 }
 
 std::string ChromeJson::label(std::string_view category, std::string_view name) {
@@ -27,24 +27,18 @@ std::string ChromeJson::track(uint32_t pid, uint32_t tid) {
 
 void ChromeJson::instant(std::string_view label, std::string_view track, int64_t time_ns,
                          std::string_view arguments) {
-    begin(R"({"ph":"i","s":"t",)", label, track, time_ns, arguments.size());
-    end(arguments);
+    end(begin(R"({"ph":"i","s":"t",)", label, track, time_ns, arguments.size()), arguments);
 }
 
 void ChromeJson::counter(std::string_view label, std::string_view track, int64_t time_ns,
                          std::string_view arguments) {
-    begin(R"({"ph":"C",)", label, track, time_ns, arguments.size());
-    end(arguments);
+    end(begin(R"({"ph":"C",)", label, track, time_ns, arguments.size()), arguments);
 }
 
 void ChromeJson::flow(std::string_view label, FlowEnd from, FlowEnd to) {
     const std::string id = R"(,"id":)" + std::to_string(++last_flow_id_);
-    begin(R"({"ph":"s",)", label, from.track, from.time_ns, 0);
-    put(id);
-    end({});
-    begin(R"({"ph":"f","bp":"e",)", label, to.track, to.time_ns, 0);
-    put(id);
-    end({});
+    end(put(begin(R"({"ph":"s",)", label, from.track, from.time_ns, 0), id), {});
+    end(put(begin(R"({"ph":"f","bp":"e",)", label, to.track, to.time_ns, 0), id), {});
 }
 
 void ChromeJson::name_process(uint32_t pid, std::string_view text) {

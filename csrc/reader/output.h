@@ -110,9 +110,13 @@ public:
     void finish(const std::vector<Name>& names, std::string_view summary);
 
 private:
-    std::string_view use(uint32_t track) {
-        tracks[track].is_used = true;
-        return tracks[track].encoded;
+    [[gnu::always_inline]] std::string_view use(uint32_t track) {
+        if (track != recent_track_) {
+            tracks[track].is_used = true;
+            recent_track_ = track;
+            recent_encoded_track_ = tracks[track].encoded;
+        }
+        return recent_encoded_track_;
     }
 
     std::string_view encode_arguments(std::string_view arguments, SliceFlags flags);
@@ -121,6 +125,8 @@ private:
     std::unique_ptr<PerfettoTrace> perfetto_;
     std::map<std::tuple<uint32_t, uint32_t, Track::Kind, uint32_t>, uint32_t> track_indexes_;
     std::string encoded_arguments_;
+    uint32_t recent_track_ = kLeftOut;
+    std::string_view recent_encoded_track_;
 };
 
 }  // namespace distprof

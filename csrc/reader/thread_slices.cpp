@@ -24,7 +24,7 @@ ThreadSlices::ThreadSlices(StreamView& stream, uint32_t tid, RangeProbe& probe, 
     return last_ns_ = std::max(last_ns_ + 1, stream_.clock(static_cast<int64_t>(ticks)));
 }
 
-void ThreadSlices::replay(const format::Chunk& chunk) {
+[[gnu::hot]] void ThreadSlices::replay(const format::Chunk& chunk) {
     const auto is_past_end = [this](uint64_t ticks) {
         return is_past_end_ =
                    stream_.clock(static_cast<int64_t>(ticks)) > output_.settings.until_ns;
