@@ -1,6 +1,7 @@
 #include "recorder/core_wait.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include <cinttypes>
 #include <cstdio>
 #include <optional>
+#include <utility>
 
 #include "recorder/clock.h"
 
@@ -37,6 +39,11 @@ uint64_t CoreWait::total_ns() noexcept {
     const int64_t now_ns = clock::read_ns(CLOCK_MONOTONIC);
     if (now_ns < next_reading_ns_) return total_ns_;
     next_reading_ns_ = now_ns + kReadingIntervalNs;
+    // A thread that has kept its core has not waited for one, and that is cheaper to ask.
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    const long switches = usage.ru_nvcsw + usage.ru_nivcsw;
+    if (std::exchange(switches_, switches) == switches) return total_ns_;
     if (const auto own_ns = read_queued_ns()) {
         const auto thread_id = static_cast<pid_t>(syscall(SYS_gettid));
         if (thread_id == thread_id_ && *own_ns > threads_own_ns_)

@@ -15,6 +15,7 @@ public:
 private:
     uint64_t total_ns_ = 0;
     uint64_t threads_own_ns_ = 0;
+    long switches_ = -1;
     pid_t thread_id_ = 0;
     int64_t next_reading_ns_ = 0;
 };

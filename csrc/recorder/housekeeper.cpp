@@ -10,6 +10,8 @@ namespace {
 // It orders the deaths of ranks, and workers follow their parent by it. Waking so often takes up
 // to 0.5% of a core, which a lone process in standby or light mode is spared.
 constexpr int64_t kQuickHeartbeatNs = 10 * clock::kMillisecond;
+// Between batches of work. It gives the core back, and the kernel then looks for an idle one.
+constexpr int64_t kBreakNs = 50'000;
 constexpr int64_t kLongestPointIntervalNs = 10'000 * clock::kMillisecond;
 
 int64_t now_ns() { return clock::read_ns(CLOCK_MONOTONIC); }
@@ -48,7 +50,7 @@ void Housekeeper::pause() noexcept {
 void Housekeeper::run() {
     while (!stopping_) {
         format::publish(stream_.ring.header().heartbeat_ticks, clock::ticks());
-        stream_.tend();
+        const bool has_work_left = stream_.tend();
 
         const int64_t now = now_ns();
         if (now >= next_point_ns_) {
@@ -62,7 +64,8 @@ void Housekeeper::run() {
         if (now >= next_slow_beat_ns_) next_slow_beat_ns_ = now + Lookout::kSlowPaceNs;
         const bool is_quick =
             stream_.ring.level() == format::Level::kFull || lookout_.is_hurried(now);
-        const int64_t beat_ns = is_quick ? now + kQuickHeartbeatNs : next_slow_beat_ns_;
+        int64_t beat_ns = is_quick ? now + kQuickHeartbeatNs : next_slow_beat_ns_;
+        if (has_work_left) beat_ns = now + kBreakNs;
         stream_.doorbell.wait(std::chrono::nanoseconds(std::min(beat_ns, next_point_ns_) - now));
     }
 }

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -23,6 +24,16 @@ int allocate(int descriptor, size_t from, size_t to) {
             posix_fallocate(descriptor, static_cast<off_t>(from), static_cast<off_t>(to - from));
     } while (error == EINTR);
     return error;
+}
+
+// Pages that a write has put in the cache fault in at half the cost, and set off no read-ahead,
+// whose large folios take up to a millisecond to fill and to write back.
+void write_zeros(int descriptor, size_t from, size_t to) {
+    static char zeros[64 << 10];
+    for (size_t at = from, end = 0; at < to; at = end) {
+        end = std::min(to, at - at % sizeof zeros + sizeof zeros);
+        if (pwrite(descriptor, zeros, end - at, static_cast<off_t>(at)) < 0) return;
+    }
 }
 
 }  // namespace
@@ -66,7 +77,7 @@ int MappedFile::reopen() const noexcept {
     return -1;
 }
 
-int MappedFile::reserve(size_t bytes) noexcept {
+int MappedFile::reserve(size_t bytes, Pages pages) noexcept {
     if (bytes <= reserved_bytes()) return 0;
     if (bytes > capacity_bytes_) return EFBIG;
     const std::lock_guard lock(resize_mutex_);
@@ -74,6 +85,7 @@ int MappedFile::reserve(size_t bytes) noexcept {
     const int descriptor = reopen();
     if (descriptor < 0) return errno;
     const int error = allocate(descriptor, reserved_bytes(), bytes);
+    if (!error && pages == Pages::kCached) write_zeros(descriptor, reserved_bytes(), bytes);
     close(descriptor);
     if (!error) reserved_bytes_.store(bytes, std::memory_order_release);
     return error;

@@ -25,9 +25,10 @@ public:
     char* data() const { return data_; }
     size_t reserved_bytes() const { return reserved_bytes_.load(std::memory_order_acquire); }
 
+    enum class Pages { kUntouched, kCached };
     // Makes the first `bytes` safe to touch: without disk behind it, a page raises SIGBUS.
     // Returns 0 or an errno value.
-    int reserve(size_t bytes) noexcept;
+    int reserve(size_t bytes, Pages pages = Pages::kUntouched) noexcept;
 
     // Takes the page faults of a reserved range now, and leaves its contents as they are.
     void prefault(size_t offset, size_t bytes) const noexcept;

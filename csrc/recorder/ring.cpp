@@ -14,6 +14,7 @@ constexpr size_t kSmallestLeadChunks = 4;
 constexpr size_t kLargestLeadChunks = 128;
 // Each call to the kernel interrupts the writers' cores, so pages are dropped many at a time.
 constexpr size_t kDropBatchChunks = 64;
+constexpr size_t kPrepareBatchChunks = 16;
 constexpr size_t kMostStandbyChunks = 64;
 constexpr size_t kChunksPerStandbyChunk = 8;  // In a small ring.
 // Going no further back keeps old calls from staying for long. It wastes one chunk in this many.
@@ -142,51 +143,55 @@ void Ring::retire(Lease lease) noexcept {
     }
 }
 
-void Ring::prepare_ahead() noexcept {
+bool Ring::prepare_ahead() noexcept {
     std::unique_lock lock(mutex_);
-    if (!chunks_in_use_) return;  // A process that ends first would only have to free the pages.
+    // A process that ends first would only have to free the pages.
+    if (!chunks_in_use_) return false;
     const size_t horizon = chunks_in_use_ + lead_chunks();
     const size_t first = std::max(prepared_fresh_, chunks_in_use_);
     const size_t last = std::min(horizon, capacity_chunks_);
     // Growing the file costs as much as faulting in a chunk, so it is done for many at a time.
-    if (first < last && (last - first >= lead_chunks() / 4 || last == capacity_chunks_)) {
+    const size_t least = std::min(lead_chunks() / 4, kPrepareBatchChunks);
+    if (first < last && (last - first >= least || last == capacity_chunks_)) {
+        const size_t end = std::min(last, first + kPrepareBatchChunks);
         lock.unlock();
-        const int error = file_.reserve(chunk_offset(last));
-        if (!error) file_.prefault(chunk_offset(first), (last - first) * format::kChunkBytes);
+        const int error = file_.reserve(chunk_offset(end), MappedFile::Pages::kCached);
+        if (!error) file_.prefault(chunk_offset(first), (end - first) * format::kChunkBytes);
         lock.lock();
-        if (error) return stop_growing(error);
-        prepared_fresh_ = last;
+        if (error) return stop_growing(error), false;
+        prepared_fresh_ = end;
+        return end < horizon;
     }
 
     // Writeback makes old pages fault again on their next write.
-    for (size_t index = last + prepared_retired_;
-         index < horizon && prepared_retired_ < retired_.size(); ++index) {
+    for (size_t done = 0; last + prepared_retired_ < horizon && prepared_retired_ < retired_.size();
+         ++done) {
+        if (done == kPrepareBatchChunks) return true;
         const size_t offset = offset_in_file(retired_[prepared_retired_++].chunk);
         lock.unlock();
         file_.prefault(offset, format::kChunkBytes);
         lock.lock();
     }
+    return false;
 }
 
-void Ring::drop_behind() noexcept {
+bool Ring::drop_behind() noexcept {
     std::unique_lock lock(mutex_);
-    if (capacity_chunks_ <= kLargestLeadChunks + kDropBatchChunks) return;
-    // Counted first, so that a fast writer cannot keep this thread from its other work.
-    for (size_t batches = retired_.size() / kDropBatchChunks; batches; --batches) {
-        dropped_retired_ = std::max(dropped_retired_, prepared_retired_);
-        if (retired_.size() < dropped_retired_ + kDropBatchChunks) return;
-        std::array<size_t, kDropBatchChunks> offsets;
-        for (size_t& offset : offsets) offset = offset_in_file(retired_[dropped_retired_++].chunk);
-        lock.unlock();
-        std::sort(offsets.begin(), offsets.end());
-        for (size_t first = 0, end = 1; first < offsets.size(); ++end) {
-            if (end < offsets.size() && offsets[end] == offsets[end - 1] + format::kChunkBytes)
-                continue;
-            file_.drop_pages(offsets[first], (end - first) * format::kChunkBytes);
-            first = end;
-        }
-        lock.lock();
+    if (capacity_chunks_ <= kLargestLeadChunks + kDropBatchChunks) return false;
+    dropped_retired_ = std::max(dropped_retired_, prepared_retired_);
+    if (retired_.size() < dropped_retired_ + kDropBatchChunks) return false;
+    std::array<size_t, kDropBatchChunks> offsets;
+    for (size_t& offset : offsets) offset = offset_in_file(retired_[dropped_retired_++].chunk);
+    const bool has_more = retired_.size() >= dropped_retired_ + kDropBatchChunks;
+    lock.unlock();
+    std::sort(offsets.begin(), offsets.end());
+    for (size_t first = 0, end = 1; first < offsets.size(); ++end) {
+        if (end < offsets.size() && offsets[end] == offsets[end - 1] + format::kChunkBytes)
+            continue;
+        file_.drop_pages(offsets[first], (end - first) * format::kChunkBytes);
+        first = end;
     }
+    return has_more;
 }
 
 void Ring::release() noexcept {

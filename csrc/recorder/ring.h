@@ -49,10 +49,11 @@ public:
     Lease acquire_rest(size_t words) noexcept;
     void retire(Lease lease) noexcept;
 
-    // These two are for the background thread. This reserves and faults in the next chunks.
-    void prepare_ahead() noexcept;
+    // These two are for the background thread, which may have taken a writer's core. So each does
+    // a little, and returns whether there is more. This reserves and faults in the next chunks.
+    bool prepare_ahead() noexcept;
     // Retired chunks would otherwise count as the program's memory.
-    void drop_behind() noexcept;
+    bool drop_behind() noexcept;
 
     void release() noexcept;
 

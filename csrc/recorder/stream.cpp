@@ -60,11 +60,11 @@ void Stream::add_clock_point() noexcept {
     add_note(format::NoteKind::kClockPoint, bytes_of(clock::take_point()));
 }
 
-void Stream::tend() noexcept {
-    ring.prepare_ahead();
-    ring.drop_behind();
+bool Stream::tend() noexcept {
+    const bool is_preparing = ring.prepare_ahead(), is_dropping = ring.drop_behind();
     collectives.drop_pages();
     pruner.poll();
+    return is_preparing || is_dropping;
 }
 
 void Stream::release() noexcept {

@@ -43,8 +43,8 @@ public:
     void add_clock_point() noexcept;
 
     // Readies the pages that come next, and keeps memory and disk within bounds. For the
-    // background thread.
-    void tend() noexcept;
+    // background thread. Returns whether it has left work for later.
+    bool tend() noexcept;
 
     void release() noexcept;
 
