@@ -52,7 +52,7 @@ def _machine():
 
 def _run_here(name, rounds, output):
     module = importlib.import_module(name.replace("-", "_"))
-    print(f"\n## {name}\n\n{module.__doc__.partition('\n')[0]}\n", flush=True)
+    print(f"\n## {name}\n\n{module.__doc__.splitlines()[0]}\n", flush=True)
     rows = module.rows(output.parent, rounds or (_SPEED | _OTHERS)[name])
     print_table(rows)
     output.write_text(json.dumps(rows, default=as_json))

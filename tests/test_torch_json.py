@@ -37,7 +37,8 @@ def flow(phase, number, ts, pid=10, tid=10):
 
 
 def document(*events, header=""):
-    return f'{{{header}"traceEvents": [\n{",\n".join(events)}\n], "baseTimeNanoseconds": 5000}}'
+    listed = ",\n".join(events)
+    return f'{{{header}"traceEvents": [\n{listed}\n], "baseTimeNanoseconds": 5000}}'
 
 
 def export(folder, *contents):

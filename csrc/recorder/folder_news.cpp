@@ -12,7 +12,7 @@ namespace distprof {
 namespace {
 
 constexpr char kRequestName[] = "/capture-request";  // As in src/distprof/layout.py.
-constexpr size_t kLongestRequestBytes = 256;
+constexpr size_t kLongestRequestBytes = 4096;
 
 }  // namespace
 

@@ -34,9 +34,13 @@ _LIFE_SECONDS, _STEPS_LIFE_SECONDS = 60, 24 * 3600  # Beyond the window; hosts' 
 class Wish:
     steps: int
     seconds: float
-    torch: int
+    content: Plan  # What to record. Its level and window are not used.
     hang_seconds: float
     is_quiet: bool
+
+    def plan(self, steps: tuple[int, int] | None, start_ns: int = 0, duration_ns: int = 0) -> Plan:
+        torch, details, functions = self.content.torch, self.content.details, self.content.functions
+        return Plan(FULL, torch, steps, start_ns, duration_ns, False, details, functions)
 
     def say(self, message: str) -> None:
         if not self.is_quiet:
@@ -136,11 +140,11 @@ def _make_request(subjects: list[Activity], wish: Wish, lead_seconds: float) -> 
             for each in subjects
             if each.life in ("alive", "frozen")
         )
-        plan, life = Plan(FULL, wish.torch, (first, first + wish.steps)), _STEPS_LIFE_SECONDS
+        plan, life = wish.plan((first, first + wish.steps)), _STEPS_LIFE_SECONDS
         what = f"steps {first} to {first + wish.steps - 1}" if wish.steps > 1 else f"step {first}"
     else:
         start_ns, duration_ns = now_ns + round(lead_seconds * 1e9), round(wish.seconds * 1e9)
-        plan, life = Plan(FULL, wish.torch, None, start_ns, duration_ns), _LIFE_SECONDS
+        plan, life = wish.plan(None, start_ns, duration_ns), _LIFE_SECONDS
         what = f"{wish.seconds:g} s"
     wish.say(f"capturing {what} of {phrases.names(subjects)}")
     return Request(os.urandom(8).hex(), plan, now_ns + round((life + wish.seconds) * 1e9))

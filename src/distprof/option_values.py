@@ -6,6 +6,7 @@ Each function raises ValueError with the words that follow "it must be".
 from __future__ import annotations
 
 import os
+import sys
 
 from distprof import layout
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any
 
+_MOST_PATTERN_BYTES = 1500  # They travel in a capture's request.
 _UNIT_LETTERS = "abcdefghijklmnopqrstuvwxyzµ"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {"b": 1} | {
@@ -45,6 +47,10 @@ def switch(value: object) -> bool:
         raise ValueError("true or false") from None
 
 
+def switch_or_unset(value: object) -> bool | None:
+    return None if value == "" else switch(value)
+
+
 def one_of(*words: str, none: bool = False) -> Callable[[object], str]:
     def parse(value: object) -> str:
         word = str(value).strip().lower().replace("_", "-")
@@ -55,6 +61,13 @@ def one_of(*words: str, none: bool = False) -> Callable[[object], str]:
         return word
 
     return parse
+
+
+def mode(value: object) -> str:
+    word = one_of("full", "light", "standby")(value)
+    if word == "light" and sys.version_info < (3, 12):
+        raise ValueError("full or standby on Python 3.11. Light mode needs Python 3.12 or later")
+    return word
 
 
 def step_range(value: object) -> tuple[int, int | None] | None:
@@ -150,6 +163,19 @@ def file_patterns(value: object) -> tuple[str, ...]:
         os.path.abspath(pattern) if os.path.exists(pattern) or pattern[0] == "." else pattern
         for pattern in patterns
     )
+
+
+def function_patterns(value: object) -> tuple[str, ...]:
+    """Qualified names or wildcards. A function stands for its own name."""
+    is_list = isinstance(value, list | tuple | set | frozenset)
+    items: Any = value if is_list else [value]
+    names = [getattr(item, "__qualname__", item) for item in items]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("a function, its name, or a list of them")
+    patterns = tuple(part for name in names for part in name.replace(",", " ").split())
+    if len(" ".join(patterns).encode("utf-8", "replace")) > _MOST_PATTERN_BYTES:
+        raise ValueError(f"at most {_MOST_PATTERN_BYTES:,} bytes of names. Use wildcards")
+    return patterns
 
 
 def some_seconds(value: object) -> float:

@@ -75,9 +75,36 @@ class Options:
         option_values.switch,
         "log_torch with the GPU's events alone, without the cost of recording CPU operators",
     )
+    record_shapes = Option(
+        False, option_values.switch, "log_torch with the shapes of each operator's inputs"
+    )
+    profile_memory = Option(
+        False, option_values.switch, "log_torch with a graph of the memory that tensors take"
+    )
+    with_flops = Option(
+        False, option_values.switch, "log_torch with the FLOPs of matrix products and convolutions"
+    )
+    with_modules = Option(
+        "",
+        option_values.switch_or_unset,
+        "name each nn.Module call by its path in the model (default: on with log_torch)",
+    )
+    log_func_args = Option(False, option_values.switch, "record the arguments of log_funcs")
+    log_func_retval = Option(False, option_values.switch, "record what log_funcs return")
+    log_funcs = Option(
+        (),
+        option_values.function_patterns,
+        "a function's name or wildcard, as in Model.forward; may be repeated "
+        "(default: the program's own functions, and no library's)",
+        metavar="NAME",
+    )
+    log_async = Option(False, option_values.switch, "give each asyncio task a track of its own")
+    log_print = Option(
+        False, option_values.switch, "mark each line that is printed, and each logging record"
+    )
     mode = Option(
         "full",
-        option_values.one_of("full", "light", "standby"),
+        option_values.mode,
         "full; light, which is cheap enough to leave on; or standby, until `distprof capture`",
         metavar="MODE",
     )
@@ -179,7 +206,12 @@ class Options:
         self.values: dict[str, Any] = {
             name: _choose(option, given, recorded or {}, warn) for name, option in BY_NAME.items()
         }
-        self.values["log_torch"] |= self.torch_device_only
+        kinds = ("torch_device_only", "record_shapes", "profile_memory", "with_flops")
+        self.values["log_torch"] |= any(self.values[name] for name in kinds)
+        if self.with_modules is None:
+            self.values["with_modules"] = self.log_torch and not self.torch_device_only
+        if self.log_funcs and not self.log_func_retval:
+            self.values["log_func_args"] = True  # Choosing functions would otherwise do nothing.
 
     def export_values(self) -> dict[str, object]:
         return {name: value for name, value in self.values.items() if BY_NAME[name].shapes_export}

@@ -16,7 +16,7 @@ from distprof.timeline.model import Timeline
 from distprof.timeline.present import OpenThread
 from distprof.timeline.process import Process
 
-type Life = Literal["alive", "frozen", "finished", "failed", "dead"]
+Life = Literal["alive", "frozen", "finished", "failed", "dead"]
 
 _FROZEN_NS = 5 * 10**9
 _WAITING_PARTS_OF_TORCH = (

@@ -17,7 +17,7 @@ from distprof.timeline.collectives import Integers
 from distprof.timeline.functions import Function
 from distprof.timeline.sources import Source
 
-type Kind = Literal[
+Kind = Literal[
     "data", "gc", "recompile", "checkpoint", "logging", "compute", "wait", "gil", "cores", "unknown"
 ]
 

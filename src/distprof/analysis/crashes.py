@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from distprof.analysis.activity import Activity
 
-type Cause = Literal["fault", "killed", "interrupted", "timed out", "lost a peer"]
+Cause = Literal["fault", "killed", "interrupted", "timed out", "lost a peer"]
 
 # A death is known to within a heartbeat, which a busy machine delays.
 _TOGETHER_NS = 30_000_000

@@ -14,7 +14,7 @@ from distprof.analysis.traits import Stage, State
 from distprof.timeline.collectives import Integers, Mask, is_point_to_point
 from distprof.timeline.sources import Source
 
-type Floats = npt.NDArray[np.float64]
+Floats = npt.NDArray[np.float64]
 
 _MOST_SUSPECTS = 64
 _PEERS_PER_GROUP = 3

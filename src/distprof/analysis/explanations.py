@@ -12,7 +12,7 @@ from distprof.analysis.blocking import Mismatch, Wait
 from distprof.analysis.hangs import Knot
 from distprof.analysis.phrases import agreeing, alike, capitalised, few, names
 
-type Kind = Literal["running", "finished", "hung", "crashed"]
+Kind = Literal["running", "finished", "hung", "crashed"]
 
 
 @dataclass

@@ -18,7 +18,7 @@ from distprof.analysis.stragglers import find_stragglers
 from distprof.timeline.collectives import Integers
 from distprof.timeline.sources import Source
 
-type Report = dict[str, Any]
+Report = dict[str, Any]
 
 _NOTABLE_CORE_WAIT_SHARE, _NOTABLE_COMMUNICATION_SHARE = 0.1, 0.2
 _MOST_STEP_ROWS = 100_000  # Of each rank's own figures. Beyond it, only the ranks' mean is given.

@@ -15,7 +15,7 @@ from distprof.timeline.collectives import Integers, has_completed
 from distprof.timeline.sources import Source
 from distprof.timeline.torch_columns import Columns
 
-type Entry = dict[str, object]
+Entry = dict[str, object]
 
 _OPERATOR_CATEGORIES = ("cpu_op", "Operator")
 _KERNEL_CATEGORIES = ("kernel", "Kernel")

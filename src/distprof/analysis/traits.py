@@ -5,8 +5,11 @@ from __future__ import annotations
 import enum
 import functools
 import re
+from typing import TypeVar
 
 from distprof.timeline.functions import Function
+
+K = TypeVar("K")
 
 
 class Stage(enum.IntEnum):
@@ -75,7 +78,7 @@ _STATES = {
 _NAMELESS = ("<lambda>", "<genexpr>")
 
 
-def _first_match[K](patterns: dict[K, str], text: str, default: K) -> K:
+def _first_match(patterns: dict[K, str], text: str, default: K) -> K:
     return next((key for key, pattern in patterns.items() if re.match(pattern, text)), default)
 
 

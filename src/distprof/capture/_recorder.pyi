@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
 
 # By the name of a sys.monitoring event, some with a word before it, and "gc" for gc.callbacks.
 CALLBACKS: dict[str, Callable[..., None]]
@@ -112,12 +114,10 @@ def ranges_begun() -> int: ...
 def open_ranges() -> tuple[int, int]:
     """How many of the counted ranges have not ended: in all, and on this thread."""
 
-def call_when_idle[T](
-    thread_ids: list[int], most_seconds: float, function: Callable[[], T], /
-) -> T:
+def call_when_idle(thread_ids: list[int], most_seconds: float, function: Callable[[], _T], /) -> _T:
     """Keep the GIL until those threads have stopped running, then call the function."""
 
-def call_without_line[T](line_start: str, function: Callable[[], T], /) -> T:
+def call_without_line(line_start: str, function: Callable[[], _T], /) -> _T:
     """Call the function, and drop any such line that C code prints to stderr meanwhile."""
 
 class Task:

@@ -10,7 +10,7 @@ import os
 import sys
 
 from distprof import messages
-from distprof.capture import helpers, job, joining, lean, rank, session
+from distprof.capture import deaths, helpers, job, joining, lean, rank, session
 from distprof.capture.recording import Recording
 from distprof.errors import OptionError, OutputError, reason
 from distprof.options import BY_NAME, Given, Options, spent_variables, unspent_variable
@@ -84,7 +84,7 @@ def _finish(recording: Recording, options: Options, watch: helpers.HangWatch, ow
 
 def _write_trace(recording: Recording, options: Options) -> None:
     place = recording.folder, recording.output_file, recording.id, recording.ticket.seat_id
-    status = int(hasattr(sys, "last_exc"))  # Python keeps the real one to itself.
+    status = int(deaths.uncaught_exception() is not None)  # Python keeps the real one to itself.
     try:
         recording.ticket.require_reachable()
         helpers.wrap_up(options, *place, status)

@@ -7,13 +7,15 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from distprof import rank_sets
 from distprof.capture import _recorder, facts
 
 torch: Any = sys.modules["torch"]
 c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
+
+T = TypeVar("T")
 
 _HOST_BACKENDS = ("gloo", "mpi", "fake")
 
@@ -76,7 +78,7 @@ def _backends_of(group: Any) -> list[str]:
     return sorted(set(map(name_for, devices)) - {""})
 
 
-def _attempt[T](read: Callable[[], T], default: T) -> T:
+def _attempt(read: Callable[[], T], default: T) -> T:
     """Backends from other projects lack some of these."""
     try:
         return read()

@@ -62,7 +62,7 @@ def report(error: Exception) -> None:
     facts.note("loss", "collective_failures")
     if not _has_failed:
         _has_failed = True
-        cause = f"{type(error).__name__}: {str(error).partition('\n')[0]}"
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
         messages.warn(f"some collectives are not recorded; calls are still traced. {cause}")
 
 

@@ -34,6 +34,11 @@ def is_from_signal_handler(error: BaseException) -> bool:
     return False
 
 
+def uncaught_exception() -> BaseException | None:
+    """The one that Python has printed."""
+    return getattr(sys, "last_exc" if sys.version_info >= (3, 12) else "last_value", None)
+
+
 def note_exception(error: BaseException) -> None:
     is_asked = isinstance(error, KeyboardInterrupt) or is_from_signal_handler(error)
     if isinstance(error, SystemExit):

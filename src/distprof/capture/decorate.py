@@ -4,12 +4,12 @@ import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager
-from typing import Any, cast
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-def decorate[F: Callable[..., Any]](
-    function: F, context: Callable[[], AbstractContextManager[object]]
-) -> F:
+def decorate(function: F, context: Callable[[], AbstractContextManager[object]]) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         with context():
             return function(*args, **kwargs)

@@ -14,7 +14,7 @@ from distprof import messages
 from distprof.capture import _recorder, deaths, facts, loader_workers, mark_records, marks
 from distprof.capture.demand import Demand
 from distprof.capture.hook import Hook
-from distprof.capture.plan import NO_TORCH, STANDBY, Plan
+from distprof.capture.plan import NO_TORCH, STANDBY, TORCH_DETAILS, Plan, details_of
 from distprof.capture.request import Request
 from distprof.capture.steps import StepCounter
 from distprof.capture.torch_switch import TorchSwitch
@@ -22,9 +22,12 @@ from distprof.capture.torch_switch import TorchSwitch
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import ParamSpec
 
     from distprof.capture.ticket import Ticket
     from distprof.capture.torch_watch import TorchWatch
+
+    P = ParamSpec("P")
 
 _LEVEL_BITS, _LEADS = 3, 4
 _CHILDREN_LEAD_NS = 10**8  # They begin this much early, and the export cuts that off.
@@ -102,7 +105,7 @@ class Director:
         _recorder.tell_children(0)
         if self._level > STANDBY:
             facts.note_idle_threads()
-        elif error := getattr(sys, "last_exc", None):
+        elif error := deaths.uncaught_exception():
             deaths.note_exception(error)  # No hook has seen it.
 
     def remove_hooks(self) -> None:
@@ -110,7 +113,7 @@ class Director:
         if self._watch:
             self._watch.remove()
 
-    def _guarded[**P](self, action: Callable[P, None], waits: bool = True) -> Callable[P, None]:
+    def _guarded(self, action: Callable[P, None], waits: bool = True) -> Callable[P, None]:
         """For what the program's threads, or the courier, run at any moment."""
 
         def run(*arguments: P.args, **keywords: P.kwargs) -> None:
@@ -220,8 +223,10 @@ class Director:
         due = [each for each in own if each.is_due(now_ns, step, margin, is_in_range)]
 
         # A worker runs a profiler only if it would from its start.
-        profiled = (each for each in due if not (each.plan.has_window and loader_workers.is_worker))
-        self._torch.wanted = max((each.plan.torch for each in profiled), default=NO_TORCH)
+        plans = [each.plan for each in due]
+        profiled = [plan for plan in plans if not (plan.has_window and loader_workers.is_worker)]
+        self._torch.wanted = max((plan.torch for plan in profiled), default=NO_TORCH)
+        self._torch.wanted_details = details_of(profiled) & TORCH_DETAILS
         if may_start_torch and self._torch.is_starting:
             self._torch.act()  # It takes a while, which should be no part of the window.
         ticks = _recorder.ticks()

@@ -8,8 +8,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import ModuleType
-    from typing import Any, Self
+    from typing import Self
 
+    from distprof.capture.decorate import F
     from distprof.capture.mark_records import OpenSpan
 
 # mark_records while tracing. Importing it from here could fail in the middle of the program.
@@ -53,7 +54,7 @@ class span:
             self._open.remove(entry)
             entry[1].end()
 
-    def __call__[F: Callable[..., Any]](self, function: F) -> F:
+    def __call__(self, function: F) -> F:
         from distprof.capture.decorate import decorate
 
         return decorate(function, lambda: span(self._name, **self._arguments))

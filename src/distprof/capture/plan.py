@@ -12,6 +12,19 @@ MODES = ("standby", "light", "full")  # In order of detail; the index is the lev
 STANDBY, LIGHT, FULL = range(3)
 NO_TORCH, DEVICE_EVENTS, ALL_TORCH_EVENTS = range(3)
 NO_LAST_STEP = 1 << 62
+# The options that add to what is recorded. Each is a bit of a plan's details.
+DETAILS = (
+    "log_func_args",
+    "log_func_retval",
+    "log_async",
+    "log_print",
+    "with_modules",
+    "record_shapes",
+    "profile_memory",
+    "with_flops",
+)
+ARGUMENTS, RESULTS, TASKS, PRINTS, MODULES, SHAPES, MEMORY, FLOPS = (1 << bit for bit in range(8))
+TORCH_DETAILS = SHAPES | MEMORY | FLOPS
 
 
 class Plan:
@@ -25,6 +38,8 @@ class Plan:
         start_unix_ns: int = 0,
         duration_ns: int = 0,
         follows_cuda_profiler: bool = False,
+        details: int = 0,
+        functions: tuple[str, ...] = (),
     ) -> None:
         self.level = level
         self.torch = torch
@@ -32,6 +47,8 @@ class Plan:
         self.start_unix_ns = start_unix_ns  # Processes that begin later still agree on it.
         self.duration_ns = duration_ns
         self.follows_cuda_profiler = follows_cuda_profiler
+        self.details = details
+        self.functions = functions  # Whose arguments and results; the program's own if empty.
 
     @classmethod
     def of(cls, options: Options) -> Plan:
@@ -45,6 +62,8 @@ class Plan:
             time.time_ns() + round(options.delay * 1e9) if is_timed else 0,
             round(options.duration * 1e9),
             bool(options.capture_range),
+            sum(options.values[name] << bit for bit, name in enumerate(DETAILS)),
+            options.log_funcs,
         )
         if plan.level == STANDBY and (plan.duration_ns or plan.waits_for_program):
             plan.level = FULL  # A window asks for calls, as a capture does.
@@ -75,12 +94,22 @@ class Plan:
         first, end = self.steps or (0, 0)
         times = self.start_unix_ns, self.duration_ns
         numbers = self.level, self.torch, first, end, *times, int(self.follows_cuda_profiler)
-        return ",".join(map(str, numbers))
+        functions = " ".join(self.functions).encode("utf-8", "replace").hex()
+        return ",".join(map(str, (*numbers, self.details, functions)))
 
     @classmethod
     def decode(cls, text: str) -> Plan:
         """Raises ValueError."""
-        level, torch, first, end, start, duration, follows = numbers = [*map(int, text.split(","))]
+        *fields, encoded = text.split(",")
+        level, torch, first, end, start, duration, follows, details = numbers = [*map(int, fields)]
         if level > FULL or torch > ALL_TORCH_EVENTS or not all(0 <= n < 1 << 63 for n in numbers):
             raise ValueError(f"{text!r} is not a plan")
-        return cls(level, torch, (first, end) if end else None, start, duration, bool(follows))
+        steps, functions = (first, end) if end else None, bytes.fromhex(encoded).decode().split()
+        return cls(level, torch, steps, start, duration, bool(follows), details, (*functions,))
+
+
+def details_of(plans: list[Plan]) -> int:
+    details = 0
+    for plan in plans:
+        details |= plan.details
+    return details

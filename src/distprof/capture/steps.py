@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-type _Optimizer = _weakref.ref[object]
+_Optimizer = _weakref.ref[object]
 
 
 class StepCounter:

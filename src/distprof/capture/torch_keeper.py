@@ -72,9 +72,10 @@ class Keeper:
                     raise
                 self.is_halted = True
                 facts.note("loss", "torch_failures")
+                cause = f"{type(error).__name__}: {error}".partition("\n")[0]
                 self.warn_once(
                     f"torch's profiler failed, so its events are missing; calls are still "
-                    f"traced. {type(error).__name__}: {str(error).partition('\n')[0]}"
+                    f"traced. {cause}"
                 )
             finally:
                 self.is_busy = was_busy

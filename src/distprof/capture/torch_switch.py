@@ -24,6 +24,7 @@ _WAIT_FOR_MAIN_TO_START_NS, _WAIT_FOR_MAIN_TO_STOP_NS = 5 * 10**8, 3 * 10**9
 class TorchSwitch:
     def __init__(self, ticket: Ticket, may_launch: bool, on_main: Callable[[], None]) -> None:
         self.wanted = self.running = NO_TORCH
+        self.wanted_details = 0
         self.needs_flush = False
         self.stream = ""
         self._ticket = ticket

@@ -6,7 +6,7 @@ from distprof import capturing, option_values
 from distprof.analysis import phrases
 from distprof.analysis.status import HANG_SECONDS, status_of
 from distprof.analysis.top_finding import print_top_finding
-from distprof.capture.plan import Plan
+from distprof.capture.plan import DETAILS, Plan
 from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError
 from distprof.export import destination
@@ -22,7 +22,14 @@ _DESCRIPTION = f"""\
 Have a running job record in full for a while, on all ranks, and write the trace.
 The job then goes back to its mode. A rank that has made no step for {HANG_SECONDS:g} s, or
 for --hang-timeout, is named and not waited for."""
-_OWN_OPTIONS = ("output_file", "log_torch", "torch_device_only", "hang_timeout", "quiet")
+_OWN_OPTIONS: tuple[str, ...] = (
+    "output_file",
+    "log_torch",
+    "torch_device_only",
+    "hang_timeout",
+    "quiet",
+)
+_OWN_OPTIONS += (*DETAILS, "log_funcs")
 
 
 def main(arguments: list[str]) -> int:
@@ -52,7 +59,7 @@ def main(arguments: list[str]) -> int:
     wish = capturing.Wish(
         parsed.count or 0,
         parsed.seconds or 0,
-        Plan.of(options).torch,
+        Plan.of(options),
         options.hang_timeout or HANG_SECONDS,
         options.quiet,
     )

@@ -6,7 +6,6 @@ import argparse
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from distprof import option_values
 from distprof.options import BY_NAME, Given, Option
 
 
@@ -33,7 +32,7 @@ class Parser(argparse.ArgumentParser):
         if not option.metavar:
             self.add_argument(*flags, action=argparse.BooleanOptionalAction, help=help_text)
             return
-        action = "append" if option.parse is option_values.file_patterns else "store"
+        action = "append" if option.default == () else "store"
         self.add_argument(*flags, action=action, metavar=option.metavar, help=help_text)
         self._takes_value.add(option.flag)
 

@@ -5,7 +5,7 @@ from _queue import SimpleQueue
 from collections.abc import Callable
 from typing import Self
 
-type Write = Callable[[memoryview], object]
+Write = Callable[[memoryview], object]
 
 _BYTES_WITHOUT_THREAD = 4 << 20
 _MOST_BLOCKS_WAITING = 8

@@ -9,7 +9,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from distprof import ending, layout, messages
 from distprof.capture import folder, torch_events
@@ -33,10 +33,12 @@ from distprof.integrations.ray_roster import Roster, cause_of
 
 __all__ = ["trace"]
 
+Trainer = TypeVar("Trainer")
+
 _TRAIN_FUNCTION = "train_loop_per_worker"
 
 
-def trace[Trainer](
+def trace(
     trainer: Trainer, output_file: str | os.PathLike[str] | None = None, **options: object
 ) -> Trainer:
     """Make `trainer.fit()` trace the train function on every worker. Returns the same trainer.

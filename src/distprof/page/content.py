@@ -13,7 +13,7 @@ from distprof.page.step_grid import StepGrid
 from distprof.page.tables import tables_of
 from distprof.timeline.sources import Source
 
-type Content = dict[str, Any]
+Content = dict[str, Any]
 
 MOST_FLAME_GRAPHS = 8
 _MOST_FINDINGS, _MOST_WARNINGS = 50, 20

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from distprof.analysis.report import Report
 from distprof.analysis.step_times import PARTS
 
-type Entry = dict[str, Any]
+Entry = dict[str, Any]
 
 ROWS_PER_COLUMN = 100
 _NOT_SIZES = ("text", "index", "moment")

@@ -1,8 +1,10 @@
 from collections.abc import Buffer, Callable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
-type _ClockPairs = Sequence[tuple[int, int]]
-type _TrackKind = Literal["thread", "side_lane", "deep_calls", "collectives", "steps", "sampled"]
+_ClockPairs: TypeAlias = Sequence[tuple[int, int]]
+_TrackKind: TypeAlias = Literal[
+    "thread", "side_lane", "deep_calls", "collectives", "steps", "sampled"
+]
 
 FORMAT_VERSION: int
 OPERATIONS: list[str]

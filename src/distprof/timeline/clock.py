@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-type ClockPairs = list[tuple[int, int]]
+ClockPairs = list[tuple[int, int]]
 
 _LATEST = 2**61
 _SMALLEST_STEP_NS = 20_000_000

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-type Floats = npt.NDArray[np.float64]
+Floats = npt.NDArray[np.float64]
 
 _SHORTEST_WINDOW_NS, _LONGEST_WINDOW_NS = 1e9, 10e9
 _FEWEST_PER_WINDOW = 8

@@ -11,9 +11,9 @@ import numpy.typing as npt
 
 from distprof.timeline import _reader
 
-type Rows = npt.NDArray[Any]
-type Integers = npt.NDArray[np.int64]
-type Mask = npt.NDArray[np.bool_]
+Rows = npt.NDArray[Any]
+Integers = npt.NDArray[np.int64]
+Mask = npt.NDArray[np.bool_]
 
 OPERATIONS = {name: number for number, name in enumerate(_reader.OPERATIONS)}
 END_SOURCES = {name: number for number, name in enumerate(_reader.END_SOURCES)}

@@ -19,7 +19,7 @@ from distprof.timeline.process import Process
 
 _ALWAYS = [(0, FOR_EVER)]
 
-type _StepStarts = tuple[Sequence[int], Sequence[int]]  # Numbers and ticks.
+_StepStarts = tuple[Sequence[int], Sequence[int]]  # Numbers and ticks.
 
 
 class Share(NamedTuple):

@@ -10,7 +10,7 @@ MODES = ("standby", "light", "full")  # By level.
 STANDBY, LIGHT, FULL = range(3)
 FOR_EVER = 2**62 - 1
 
-type Spans = list[tuple[int, int]]  # In order, and apart.
+Spans = list[tuple[int, int]]  # In order, and apart.
 
 
 def common(left: Iterable[tuple[int, int]], right: Sequence[tuple[int, int]]) -> Spans:

@@ -38,7 +38,7 @@ class Failure(NamedTuple):
     @classmethod
     def from_fields(cls, fields: Sequence[str]) -> Failure:
         """Raises ValueError or IndexError."""
-        frames = itertools.batched(fields[4:], 4)
+        frames = (fields[at : at + 4] for at in range(4, len(fields), 4))
         stack = [
             python_function(name, file, package, int(line)) for name, file, package, line in frames
         ]

@@ -18,7 +18,7 @@ from distprof.timeline.recorded_collectives import convert
 from distprof.timeline.torch_columns import Columns
 from distprof.timeline.torch_file import read_torch_trace
 
-type Instants = list[tuple[int, bytes]]  # A time, and JSON arguments.
+Instants = list[tuple[int, bytes]]  # A time, and JSON arguments.
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 from distprof.timeline.process import Role
 from distprof.timeline.torch_file import TorchFile
 
-type Entry = dict[str, Any]
+Entry = dict[str, Any]
 
 
 def process_entries(file: TorchFile) -> list[Entry] | None:

@@ -13,8 +13,8 @@ from distprof.timeline import _reader
 from distprof.timeline.clock import ClockPairs
 from distprof.timeline.collectives import Integers, Mask, Rows
 
-type Label = tuple[str, str]  # A category and a name.
-type Track = tuple[str, str, bool]  # A pid, a tid, and whether it is on a device.
+Label = tuple[str, str]  # A category and a name.
+Track = tuple[str, str, bool]  # A pid, a tid, and whether it is on a device.
 
 # Event in csrc/reader/torch_trace.h.
 _EVENT = np.dtype([("times", "V16"), ("track", "<u4"), ("label", "<u4"), ("rest", "V8")])
