@@ -161,9 +161,11 @@ enum class MarkKind : uint32_t {
     kSpanEnd = 2,
     kInstant = 3,
     kCounter = 4,
-    kCallArguments = 5,  // Arguments for the innermost open call.
+    kCallArguments = 5,  // Arguments for the innermost open call, besides any so far.
     kStep =
         6,  // Step `span_id` began at `span_start_ticks`, whatever was said of it or later ones.
+    kModule = 7,  // The rest of the innermost open call is a call of the module that is named.
+    kTask = 8,    // The innermost open call is a turn of the task with that name and `span_id`.
 };
 
 struct Mark {

@@ -25,6 +25,8 @@ def pytest_configure():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("torch") and not importlib.util.find_spec("torch"):
         pytest.skip("torch is not installed")
+    if item.get_closest_marker("monitoring") and sys.version_info < (3, 12):
+        pytest.skip("it needs sys.monitoring, which is new in Python 3.12")
     if item.get_closest_marker("gpu") and not _has_gpu():
         pytest.skip("no CUDA device")
 

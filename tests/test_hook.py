@@ -8,6 +8,7 @@ import pytest
 from support import perfetto
 
 
+@pytest.mark.monitoring
 def test_python_and_c_calls_are_named_as_documented(workspace):
     workspace.write("package/__init__.py", "")
     workspace.write("package/module.py", "class Model:\n    def run(self): pass")
@@ -50,16 +51,19 @@ def test_python_and_c_calls_are_named_as_documented(workspace):
     assert trace.only("object.__init__").parent.function == "Callable.__init__"
 
 
+@pytest.mark.monitoring
 def test_freed_classes_do_not_lend_their_names_to_later_ones(workspace):
     trace = workspace.traced(
         """
         import gc
         for number in range(50):
-            type(f"Kind{number}", (), {})()
+            kind = type(f"Kind{number}", (), {"__init__": lambda _: None} if number % 2 else {})
+            kind(), kind()
+            del kind
             gc.collect()
         """
     )
-    assert [trace.counts[f"Kind{number}"] for number in range(50)] == [1] * 50
+    assert [trace.counts[f"Kind{number}"] for number in range(50)] == [2, 0] * 25
 
 
 def test_builtins_that_share_one_definition_keep_their_own_names(workspace):
@@ -253,6 +257,7 @@ def test_profiler_on_setprofile_gets_no_return_without_a_call(workspace):
     assert workspace.last.stdout == plain.stdout
 
 
+@pytest.mark.monitoring
 def test_another_tools_id_is_never_taken(workspace):
     result = workspace.python(
         """
@@ -289,17 +294,3 @@ def test_thread_that_is_blocked_for_the_whole_block_shows_where(workspace):
     )
     assert trace.only("stuck").is_unfinished
     assert trace.thread_name(trace.only("stuck")) == "sleeper"
-
-
-def test_short_lived_classes_do_not_inherit_each_others_names(workspace):
-    source = """
-        import gc
-        for number in range(300):
-            members = {"__init__": lambda self: None} if number % 3 == 0 else {}
-            made = type(f"Made{number}", (dict,), members)
-            made(), made()
-            del made
-            gc.collect(0)
-    """
-    counts = workspace.traced(source).counts
-    assert [counts[f"Made{number}"] for number in range(300)] == [0, 2, 2] * 100

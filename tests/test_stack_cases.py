@@ -27,6 +27,7 @@ def expectation(path):
 def cases():
     for path in sorted((CASES / "stack").glob("*.py")):
         marks = [pytest.mark.torch] * ("torch" in expectation(path)["needs"])
+        marks += [pytest.mark.monitoring] * ("sys.monitoring." in path.read_text())
         yield pytest.param(path, id=path.stem, marks=marks)
 
 

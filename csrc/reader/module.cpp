@@ -269,13 +269,14 @@ py::dict counts_of(const Output& output) {
 }
 
 py::list used_tracks(const Output& output) {
-    constexpr const char* kKinds[] = {"thread",      "side_lane", "deep_calls",
-                                      "collectives", "steps",     "sampled"};
+    constexpr const char* kKinds[] = {"thread", "side_lane", "deep_calls", "collectives",
+                                      "steps",  "sampled",   "task"};
     py::list tracks;
     for (const Track& track : output.tracks) {
         if (!track.is_used) continue;
         tracks.append(py::make_tuple(track.pid, track.tid, track.owner_tid,
-                                     kKinds[static_cast<size_t>(track.kind)], track.number));
+                                     kKinds[static_cast<size_t>(track.kind)], track.number,
+                                     py::bytes(track.task_name)));
     }
     return tracks;
 }

@@ -9,6 +9,7 @@ namespace {
 
 // Above every id that Linux gives, and those that the timeline makes up for torch's tracks.
 constexpr uint32_t kFirstExtraTid = 9'000'000;
+constexpr size_t kMostTaskTracks = 1000;
 
 }  // namespace
 
@@ -28,16 +29,28 @@ uint32_t Output::track(uint32_t pid, uint32_t tid, Track::Kind kind, uint32_t nu
     if (is_new) {
         const uint32_t own_tid =
             kind == Track::Kind::kThread ? tid : kFirstExtraTid + entry->second;
-        tracks.push_back({pid, tid, kind, number, own_tid, ChromeJson::track(pid, own_tid)});
+        tracks.push_back({pid, tid, kind, number, own_tid, ChromeJson::track(pid, own_tid), {}});
     }
     return entry->second;
+}
+
+uint16_t Output::task_number(uint32_t pid, uint32_t tid, uint64_t task_id, std::string_view name) {
+    TaskNumbers& numbers = task_numbers_[{pid, tid}];
+    std::pair key(task_id, std::string(name));
+    if (const auto found = numbers.find(key); found != numbers.end()) return found->second;
+    if (numbers.size() == kMostTaskTracks) return 0;
+    const auto number = static_cast<uint16_t>(numbers.size() + 1);
+    tracks[track(pid, tid, Track::Kind::kTask, number)].task_name = name;
+    return numbers[std::move(key)] = number;
 }
 
 void Output::ranges(uint32_t pid, uint32_t tid, const std::vector<Range*>& ranges) {
     const uint32_t own_track = track(pid, tid);
     for (Range* range : ranges) {
-        const uint32_t index =
-            range->lane ? track(pid, tid, Track::Kind::kSideLane, range->lane) : own_track;
+        const uint16_t task = range->start.context.task;
+        const uint32_t index = range->lane ? track(pid, tid, Track::Kind::kSideLane, range->lane)
+                               : task      ? track(pid, tid, Track::Kind::kTask, task)
+                                           : own_track;
         const bool is_folded = range->start.context.is_folded && !range->is_span;
         if (slice(*range->label, index, range->start.time_ns, range->end.time_ns, is_folded,
                   {range->is_unfinished}, range->arguments)) {

@@ -37,13 +37,14 @@ struct Counts {
 
 // One row of the timeline. A thread has more than one when its slices would not nest on one.
 struct Track {
-    enum class Kind { kThread, kSideLane, kDeepCalls, kCollectives, kSteps, kSampled };
+    enum class Kind { kThread, kSideLane, kDeepCalls, kCollectives, kSteps, kSampled, kTask };
 
     uint32_t pid, owner_tid;
     Kind kind;
     uint32_t number;  // Among the thread's tracks of this kind.
     uint32_t tid;
     std::string encoded;
+    std::string task_name;
     bool is_used = false;
 };
 
@@ -66,6 +67,9 @@ public:
 
     uint32_t track(uint32_t pid, uint32_t tid, Track::Kind kind = Track::Kind::kThread,
                    uint32_t number = 0);
+
+    // The number of the task's track. It is 0 once the thread has too many.
+    uint16_t task_number(uint32_t pid, uint32_t tid, uint64_t task_id, std::string_view name);
 
     // Returns whether the slice was written. For the budget, it lasts at least `least_weight_ns`.
     [[gnu::always_inline]] bool slice(std::string_view label, uint32_t track, int64_t start_ns,
@@ -124,6 +128,8 @@ private:
     std::optional<ChromeJson> json_;  // Either this or the next.
     std::unique_ptr<PerfettoTrace> perfetto_;
     std::map<std::tuple<uint32_t, uint32_t, Track::Kind, uint32_t>, uint32_t> track_indexes_;
+    using TaskNumbers = std::map<std::pair<uint64_t, std::string>, uint16_t>;
+    std::map<std::pair<uint32_t, uint32_t>, TaskNumbers> task_numbers_;
     std::string encoded_arguments_;
     uint32_t recent_track_ = kLeftOut;
     std::string_view recent_encoded_track_;

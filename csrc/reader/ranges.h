@@ -16,6 +16,7 @@ namespace distprof {
 struct Context {
     uint64_t call = 0;
     uint32_t depth = 0;
+    uint16_t task = 0;  // The number of its task's track, if it has one.
     bool is_folded = false;
 };
 

@@ -101,6 +101,7 @@ void ThreadSlices::resume_from_snapshot(const format::Chunk& chunk) {
     call.function = &function;
     call.context.call = caller.context.call;
     call.context.depth = caller.context.depth;
+    call.context.task = caller.context.task;
     call.context.is_folded = caller.context.is_folded;
     call.counted_depth = caller.counted_depth;
     call.hides_callees = caller.hides_callees || treatment & kHideCallees;
@@ -129,16 +130,48 @@ void ThreadSlices::resume_from_snapshot(const format::Chunk& chunk) {
 
 [[gnu::always_inline]] inline void ThreadSlices::exit(int64_t time_ns, bool is_inferred) {
     const size_t index = calls_.size() - 1;
+    if (index == detailed_index_) return exit_with_details(time_ns, is_inferred);
     if (calls_[index].is_shown) {
         probe_.pass_boundary(time_ns, calls_[index].context, calls_[index - 1].context);
         write(index, time_ns, {false, false, is_inferred});
     }
-    if (arguments_index_ == index) arguments_index_ = 0;
     calls_.pop_back();
 }
 
+void ThreadSlices::exit_with_details(int64_t time_ns, bool is_inferred) {
+    const Details& details = details_.back();
+    Call& call = calls_.back();
+    const SliceFlags flags{false, false, is_inferred};
+    probe_.pass_boundary(time_ns, call.context, (&call)[-1].context);
+    if (!details.module_label.empty()) {
+        write_module(details, time_ns, flags);
+        time_ns = ++last_ns_;
+    }
+    call.context = details.own_context;
+    if (call.is_shown) write(details.index, time_ns, flags, details.arguments);
+    calls_.pop_back();
+    details_.pop_back();
+    detailed_index_ = details_.empty() ? 0 : details_.back().index;
+}
+
+[[gnu::always_inline]] inline uint32_t ThreadSlices::track_of(const Context& context) {
+    if (context.depth > kCallsPerTrack) {
+        const uint32_t overflow = (context.depth - 1) / kCallsPerTrack;
+        return output_.track(stream_.pid, tid_, Track::Kind::kDeepCalls, overflow);
+    }
+    return context.task ? output_.track(stream_.pid, tid_, Track::Kind::kTask, context.task)
+                        : track_;
+}
+
+void ThreadSlices::write_module(const Details& details, int64_t end_ns, SliceFlags flags) {
+    const Context& context = calls_[details.index].context;
+    output_.slice(details.module_label, track_of(context), details.module_start_ns, end_ns,
+                  context.is_folded, flags, details.module_arguments);
+}
+
 [[gnu::always_inline]] inline void ThreadSlices::write(size_t index, int64_t end_ns,
-                                                       SliceFlags flags) {
+                                                       SliceFlags flags,
+                                                       std::string_view arguments) {
     const Call& call = calls_[index];
     if (end_ns - call.start_ns < output_.settings.min_call_ns && !flags.is_unfinished &&
         !(call.function->treatment & kIgnoreFilters)) {
@@ -146,12 +179,44 @@ void ThreadSlices::resume_from_snapshot(const format::Chunk& chunk) {
         return;
     }
     flags.has_inferred_start = call.name_word & format::kInferredStart;
-    const uint32_t overflow = (call.context.depth - 1) / kCallsPerTrack;
-    const uint32_t track =
-        overflow ? output_.track(stream_.pid, tid_, Track::Kind::kDeepCalls, overflow) : track_;
-    output_.slice(call.function->label, track, call.start_ns, end_ns,
-                  calls_[index - 1].context.is_folded, flags,
-                  arguments_index_ == index ? std::string_view(arguments_) : std::string_view());
+    output_.slice(call.function->label, track_of(call.context), call.start_ns, end_ns,
+                  calls_[index - 1].context.is_folded, flags, arguments);
+}
+
+ThreadSlices::Details& ThreadSlices::details_of_top() {
+    if (const size_t index = calls_.size() - 1; index != detailed_index_) {
+        details_.push_back({detailed_index_ = index, calls_.back().context, {}, {}, {}});
+    }
+    return details_.back();
+}
+
+// Ranges must not cross the edge of a module or a turn, even where its call is not shown.
+void ThreadSlices::begin_context(int64_t time_ns, uint16_t task, uint32_t more_depth) {
+    Context& context = calls_.back().context;
+    const Context before = context;
+    context = {++shown_calls_, before.depth + more_depth, task, before.is_folded};
+    probe_.pass_boundary(time_ns, before, context);
+}
+
+void ThreadSlices::add_detail(const Record& record, int64_t time_ns) {
+    if (calls_.size() == 1 || calls_.back().hides_callees) return;
+    Details& details = details_of_top();
+    if (record.mark.kind == format::MarkKind::kTask) {
+        details.own_context.task =
+            output_.task_number(stream_.pid, tid_, record.mark.span_id, record.mark_name);
+        begin_context(time_ns, details.own_context.task, 0);
+    } else if (record.mark.kind == format::MarkKind::kModule) {
+        details.module_label = ChromeJson::label("module", record.mark_name);
+        details.module_arguments = record.mark_arguments;
+        details.module_start_ns = time_ns;
+        begin_context(time_ns, details.own_context.task, 1);
+    } else if (details.arguments.empty()) {
+        details.arguments = record.mark_arguments;
+    } else if (!record.mark_arguments.empty() &&
+               details.arguments.size() < format::kMaxMarkArgumentsBytes) {
+        details.arguments.back() = ',';  // Both are objects, which the output checks.
+        details.arguments += record.mark_arguments.substr(1);
+    }
 }
 
 void ThreadSlices::mark(const Record& record, int64_t time_ns) {
@@ -166,15 +231,15 @@ void ThreadSlices::mark(const Record& record, int64_t time_ns) {
                               stream_.clock(static_cast<int64_t>(mark.span_start_ticks)), time_ns,
                               context);
         case format::MarkKind::kInstant:
-            return output_.point('i', ChromeJson::label("instant", record.mark_name), track_,
-                                 time_ns, record.mark_arguments);
+            return output_.point('i', ChromeJson::label("instant", record.mark_name),
+                                 track_of(context), time_ns, record.mark_arguments);
         case format::MarkKind::kCounter:
             return output_.point('C', ChromeJson::label("counter", record.mark_name), track_,
                                  time_ns, record.mark_arguments);
         case format::MarkKind::kCallArguments:
-            arguments_ = record.mark_arguments;
-            arguments_index_ = calls_.size() - 1;
-            return;
+        case format::MarkKind::kModule:
+        case format::MarkKind::kTask:
+            return add_detail(record, time_ns);
         case format::MarkKind::kStep:
             return;
     }
@@ -184,8 +249,12 @@ void ThreadSlices::end_open_calls() {
     const int64_t end_ns = last_ns_ =
         std::max(std::min(stream_.end_ns, period_end_ns_), last_ns_ + 1);
     // These all end together, and may start together. A viewer then nests them in file order.
+    auto details = details_.begin();
     for (size_t index = 1; index < calls_.size(); ++index) {
-        if (calls_[index].is_shown) write(index, end_ns, {true});
+        const Details* own =
+            details != details_.end() && details->index == index ? &*details++ : nullptr;
+        if (calls_[index].is_shown) write(index, end_ns, {true}, own ? own->arguments : "");
+        if (own && !own->module_label.empty()) write_module(*own, end_ns, {true});
     }
     spans_.end_thread(end_ns, [this](const Context& context) {
         return std::any_of(calls_.begin(), calls_.end(),
@@ -193,7 +262,8 @@ void ThreadSlices::end_open_calls() {
     });
     probe_.pass_boundary(end_ns, calls_.back().context, {});
     calls_.resize(1);
-    arguments_index_ = 0;
+    details_.clear();
+    detailed_index_ = 0;
 }
 
 void ThreadSlices::finish() {

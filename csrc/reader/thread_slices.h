@@ -78,12 +78,27 @@ private:
         bool is_shown, is_excluded, hides_callees;
     };
 
+    // What marks have said of an open call.
+    struct Details {
+        size_t index;         // In calls_.
+        Context own_context;  // Without its module.
+        std::string arguments;
+        std::string module_label, module_arguments;
+        int64_t module_start_ns = 0;
+    };
+
     int64_t advance(uint64_t ticks);
     void end_open_calls();
     void resume_from_snapshot(const format::Chunk& chunk);
     void enter(uint32_t name_word, uint64_t ticks, int64_t time_ns);
     void exit(int64_t time_ns, bool is_inferred);
-    void write(size_t index, int64_t end_ns, SliceFlags flags);
+    [[gnu::noinline]] void exit_with_details(int64_t time_ns, bool is_inferred);
+    void write(size_t index, int64_t end_ns, SliceFlags flags, std::string_view arguments = {});
+    void write_module(const Details& details, int64_t end_ns, SliceFlags flags);
+    uint32_t track_of(const Context& context);
+    Details& details_of_top();
+    void begin_context(int64_t time_ns, uint16_t task, uint32_t more_depth);
+    void add_detail(const Record& record, int64_t time_ns);
     void mark(const Record& record, int64_t time_ns);
 
     StreamView& stream_;
@@ -99,8 +114,8 @@ private:
     int64_t period_end_ns_ = kLatestTime;
     uint32_t thread_serial_ = 0, next_position_ = 0;
     bool is_past_end_ = false;
-    std::string arguments_;  // Of the call at arguments_index_.
-    size_t arguments_index_ = 0;
+    std::vector<Details> details_;  // Outermost first.
+    size_t detailed_index_ = 0;     // That of the last of them, or 0.
 };
 
 }  // namespace distprof

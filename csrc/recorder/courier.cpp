@@ -32,15 +32,6 @@ struct State {
 State* state = new State;
 std::atomic<PyObject*> delivered_to{nullptr};
 
-// With tracing held off, the hook records nothing, and torch.compile leaves the frames alone.
-Owned call_unseen(PyObject* function) {
-    PyThreadState* thread = PyThreadState_Get();
-    PyThreadState_EnterTracing(thread);
-    Owned result(PyObject_CallNoArgs(function));
-    PyThreadState_LeaveTracing(thread);
-    return result;
-}
-
 // A collection would run the program's finalisers on our thread, under our lock. gc.disable() is
 // no use: if the program calls it meanwhile, nothing shows that it must stay so.
 class CollectionsHeldOff {
@@ -106,6 +97,14 @@ int run(State& own, Shift& shift) {
 }
 
 }  // namespace
+
+Owned call_unseen(PyObject* function) {
+    PyThreadState* thread = PyThreadState_Get();
+    PyThreadState_EnterTracing(thread);
+    Owned result(PyObject_CallNoArgs(function));
+    PyThreadState_LeaveTracing(thread);
+    return result;
+}
 
 void start(PyObject* callback) {
     delivered_to = Py_NewRef(callback);  // Never released: a late delivery may be using the last.

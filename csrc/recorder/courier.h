@@ -6,6 +6,8 @@
 
 #include <Python.h>
 
+#include "recorder/python_object.h"
+
 namespace distprof::courier {
 
 // These need the GIL. The callback takes no arguments, and no tool sees its calls.
@@ -21,5 +23,8 @@ void summon();
 
 // Calls the function between two of the main thread's instructions, unseen by any tool.
 bool call_on_main_thread(PyObject* function);
+
+// With tracing held off, the hook records nothing, and torch.compile leaves the frames alone.
+Owned call_unseen(PyObject* function);
 
 }  // namespace distprof::courier

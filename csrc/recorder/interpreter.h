@@ -4,12 +4,10 @@
 #include <Python.h>
 
 #include <cstdint>
+#include <cstring>
 
+#include "recorder/backports.h"
 #include "recorder/hints.h"
-
-#if PY_VERSION_HEX < 0x030C0000
-#error "distprof needs Python 3.12 or later"
-#endif
 
 #define Py_BUILD_CORE
 #if PY_VERSION_HEX >= 0x030E0000
@@ -32,7 +30,7 @@ struct Interpreter {
 #endif
     }
 
-    // In a sys.monitoring callback, the frame that the event is about.
+    // In an event's callback, the frame that the event is about.
     static DISTPROF_HOT Frame current_frame() {
 #if PY_VERSION_HEX >= 0x030D0000
         return thread()->current_frame;
@@ -75,6 +73,12 @@ struct Interpreter {
     }
 
     static bool is_generator(Frame frame) { return frame->owner == FRAME_OWNED_BY_GENERATOR; }
+    // Borrowed, and fit only to be compared. The function must have a parameter.
+    static PyObject* first_variable(Frame frame) {
+        uintptr_t bits;
+        memcpy(&bits, slots(frame), sizeof bits);
+        return reinterpret_cast<PyObject*>(bits & ~uintptr_t{3});
+    }
     static PyObject* globals(Frame frame) { return frame->f_globals; }
 
     // PyUnstable_Code_GetExtra without the call.
@@ -96,6 +100,13 @@ struct Interpreter {
     }
     static const void* place_of_extra(const PyCodeObject& code, Py_ssize_t index) {
         return static_cast<const Extras*>(code.co_extra)->values + index;
+    }
+    static uint32_t version([[maybe_unused]] const PyCodeObject& code) {
+#if PY_VERSION_HEX >= 0x030C0000
+        return code.co_version;
+#else
+        return 0;
+#endif
     }
     static Frame previous(Frame frame) { return frame->previous; }
     static const char* slots(Frame frame) { return reinterpret_cast<char*>(frame->localsplus); }

@@ -49,7 +49,7 @@ State* state = new State;
 PyObject* closed_callback = nullptr;
 
 bool report_closed_later() {
-    const auto report = [](void*) { return Owned(PyObject_CallNoArgs(closed_callback)) ? 0 : -1; };
+    const auto report = [](void*) { return courier::call_unseen(closed_callback) ? 0 : -1; };
     return Py_IsInitialized() && Py_AddPendingCall(report, nullptr) == 0;
 }
 
@@ -68,6 +68,9 @@ const void* fork_instruction = nullptr;
 bool is_fork_warning_hidden = false;
 
 bool is_in_at_fork_hook() {
+    // 3.11 counts no threads. With a profile hook, it never gets past a call that is always
+    // pending.
+    if (PY_VERSION_HEX < 0x030C0000) return false;
     Interpreter::Frame frame = Interpreter::running_frame();
     while (frame && (frame = Interpreter::caller(frame))) {
         if (frame == fork_frame && Interpreter::instruction(frame) == fork_instruction) return true;

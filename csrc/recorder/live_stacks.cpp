@@ -117,7 +117,7 @@ std::optional<uint32_t> LiveStacks::name_of(const void* address, const PyCodeObj
     Known& known = known_[address];
     const bool is_known = known.qualified_name == code.co_qualname &&
                           known.file == code.co_filename && known.line == code.co_firstlineno &&
-                          known.version == code.co_version;
+                          known.version == Interpreter::version(code);
     if (is_known && known.is_from_hook) return known.name;
 
     // The hook's name is better, since it knows the package.
@@ -129,7 +129,7 @@ std::optional<uint32_t> LiveStacks::name_of(const void* address, const PyCodeObj
         known = {code.co_qualname,
                  code.co_filename,
                  code.co_firstlineno,
-                 code.co_version,
+                 Interpreter::version(code),
                  static_cast<uint32_t>(cached) & format::kNameIdMask,
                  true};
     } else if (!is_known) {
@@ -138,7 +138,7 @@ std::optional<uint32_t> LiveStacks::name_of(const void* address, const PyCodeObj
         known = {code.co_qualname,
                  code.co_filename,
                  code.co_firstlineno,
-                 code.co_version,
+                 Interpreter::version(code),
                  stream_.name_id(format::NameKind::kPython, *function, *file, {},
                                  static_cast<uint32_t>(code.co_firstlineno)),
                  false};

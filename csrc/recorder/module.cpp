@@ -5,14 +5,17 @@
 #include <system_error>
 
 #include "recorder/alarm.h"
+#include "recorder/call_events.h"
+#include "recorder/callbacks.h"
 #include "recorder/clock.h"
 #include "recorder/collective_bindings.h"
+#include "recorder/details.h"
 #include "recorder/fork_warning.h"
 #include "recorder/level_bindings.h"
 #include "recorder/lifecycle.h"
 #include "recorder/mirror_bindings.h"
-#include "recorder/monitoring.h"
 #include "recorder/process_controls.h"
+#include "recorder/profile_bindings.h"
 #include "recorder/pruner_bindings.h"
 #include "recorder/threads.h"
 #include "recorder/torch_ranges.h"
@@ -57,6 +60,14 @@ void add_idle_thread(uint32_t thread_id, const py::list& calls) {
     threads::add_idle(thread_id, borrowed);
 }
 
+// Before 3.13, f_locals would keep every variable's value alive for as long as the frame.
+py::object variable_of(const py::handle& frame, const py::str& name) {
+    if (!PyFrame_Check(frame.ptr())) throw py::type_error("not a frame");
+    PyObject* value = PyFrame_GetVar(reinterpret_cast<PyFrameObject*>(frame.ptr()), name.ptr());
+    if (!value) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(value);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
@@ -74,6 +85,9 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     module.attr("SPAN_END") = static_cast<uint32_t>(format::MarkKind::kSpanEnd);
     module.attr("INSTANT") = static_cast<uint32_t>(format::MarkKind::kInstant);
     module.attr("COUNTER") = static_cast<uint32_t>(format::MarkKind::kCounter);
+    module.attr("CALL_ARGUMENTS") = static_cast<uint32_t>(format::MarkKind::kCallArguments);
+    module.attr("MODULE") = static_cast<uint32_t>(format::MarkKind::kModule);
+    module.attr("TASK") = static_cast<uint32_t>(format::MarkKind::kTask);
 
     module.def("open", open_stream);
     module.def("stop", lifecycle::stop);
@@ -88,6 +102,9 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     module.def("fact", [](std::string_view fields) {
         if (const auto open = lifecycle::current()) open->stream->add_fact(fields);
     });
+    module.def("configure_details",
+               [](const py::object& chooser) { details::configure(chooser.ptr()); });
+    module.def("variable", variable_of);
     module.def("die_with_parent", die_with_parent);
     module.def("skip_exit_handlers", skip_exit_handlers);
     module.def("release_free_memory", release_free_memory);
@@ -114,4 +131,5 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     bind_levels(module);
     bind_mirror(module);
     bind_pruner(module);
+    bind_profile_hook(module);
 }

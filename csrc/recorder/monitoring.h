@@ -1,16 +1,16 @@
-// The event source: callbacks for sys.monitoring and for gc.callbacks.
+// The event source from Python 3.12 on: callbacks for sys.monitoring.
 #pragma once
 
 #include <Python.h>
 
+#include <utility>
+#include <vector>
+
 namespace distprof {
 
-// A new dict of callbacks, keyed by the name of a sys.monitoring event, or "gc". Some have
-// a word before that, as "light PY_START" does.
-// Null, with an exception set, on failure.
-PyObject* make_callbacks();
+using NamedCallbacks = std::vector<std::pair<const char*, vectorcallfunc>>;
 
-// Called with an exception that is about to end the process. Set once, and never released.
-inline PyObject* fatal_exception_callback = nullptr;
+// None on Python 3.11.
+NamedCallbacks monitoring_callbacks();
 
 }  // namespace distprof

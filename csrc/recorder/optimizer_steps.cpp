@@ -66,10 +66,10 @@ PyObject* on_return(PyObject*, PyObject* const* arguments, size_t count, PyObjec
     const Interpreter::Frame frame = Interpreter::current_frame();
     Interpreter::Frame caller = Interpreter::caller(frame);
     if (Interpreter::code(frame) == marker_code) {
-        if (caller && Interpreter::code(caller) == wrapper_code) return Py_None;
+        if (caller && Interpreter::code(caller) == wrapper_code) Py_RETURN_NONE;
     } else if (is_stepping(frame)) {
         while (caller && !is_stepping(caller)) caller = Interpreter::caller(caller);
-        if (caller || end_routine_step(frame)) return Py_None;
+        if (caller || end_routine_step(frame)) Py_RETURN_NONE;
     }
     return PyObject_Vectorcall(python_callback, arguments, PyVectorcall_NARGS(count), nullptr);
 }

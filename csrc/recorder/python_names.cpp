@@ -6,7 +6,6 @@ namespace distprof {
 namespace {
 
 #ifdef Py_GIL_DISABLED
-// Two threads may meet a function at once, and each would allocate its slots.
 PyMutex code_extra_mutex;
 #endif
 
@@ -17,19 +16,21 @@ uint32_t name_new_code(PyCodeObject* code, PyObject* globals, Stream& stream) no
     const uint32_t id = stream.name_id(format::NameKind::kPython, text_of(code->co_qualname),
                                        text_of(code->co_filename), text_of(package.get()),
                                        static_cast<uint32_t>(code->co_firstlineno));
-
-    PyObject* object = reinterpret_cast<PyObject*>(code);
-    void* cached = reinterpret_cast<void*>(uintptr_t{stream.epoch} << 32 | id);
-#ifdef Py_GIL_DISABLED
-    PyMutex_Lock(&code_extra_mutex);
-#endif
-    if (PyUnstable_Code_SetExtra(object, code_extra_index, cached) < 0) PyErr_Clear();
-#ifdef Py_GIL_DISABLED
-    PyMutex_Unlock(&code_extra_mutex);
-#endif
+    set_code_extra(code, code_extra_index, uintptr_t{stream.epoch} << 32 | id);
     return id;
 } catch (const std::bad_alloc&) {
     return format::kUnknownName;
+}
+
+void set_code_extra(PyCodeObject* code, Py_ssize_t index, uintptr_t value) noexcept {
+    PyObject* object = reinterpret_cast<PyObject*>(code);
+#ifdef Py_GIL_DISABLED
+    PyMutex_Lock(&code_extra_mutex);
+#endif
+    if (PyUnstable_Code_SetExtra(object, index, reinterpret_cast<void*>(value)) < 0) PyErr_Clear();
+#ifdef Py_GIL_DISABLED
+    PyMutex_Unlock(&code_extra_mutex);
+#endif
 }
 
 void unlock_names_after_fork() {

@@ -11,6 +11,9 @@ inline Py_ssize_t code_extra_index = -1;
 DISTPROF_COLD uint32_t name_new_code(PyCodeObject* code, PyObject* globals,
                                      Stream& stream) noexcept;
 
+// Two threads may meet a function at once, and each would allocate its slots.
+void set_code_extra(PyCodeObject* code, Py_ssize_t index, uintptr_t value) noexcept;
+
 // The thread that held the lock does not exist in the child.
 void unlock_names_after_fork();
 

@@ -6,6 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "recorder/backports.h"
+
 namespace distprof {
 
 struct Decref {
@@ -24,6 +26,17 @@ inline std::string text_of(PyObject* object) {
     const Owned bytes = own_or_clear(PyUnicode_AsEncodedString(object, "utf-8", "surrogatepass"));
     if (!bytes) return {};
     return {PyBytes_AS_STRING(bytes.get()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.get()))};
+}
+
+inline Owned item_at(PyObject* dict, PyObject* key) {
+    if (!key) return nullptr;
+#if PY_VERSION_HEX >= 0x030D0000
+    PyObject* value = nullptr;
+    PyDict_GetItemRef(dict, key, &value);
+    return own_or_clear(value);
+#else
+    return Owned(Py_XNewRef(PyDict_GetItem(dict, key)));
+#endif
 }
 
 inline Owned item_of(PyObject* dict, const char* key) {

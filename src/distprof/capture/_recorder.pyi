@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -13,6 +13,9 @@ SPAN_BEGIN: int
 SPAN_END: int
 INSTANT: int
 COUNTER: int
+CALL_ARGUMENTS: int
+MODULE: int
+TASK: int
 OPERATIONS: list[str]
 
 def open(
@@ -97,6 +100,22 @@ def ticks() -> int: ...
 def mark(kind: int, name: bytes, arguments: bytes, span_id: int, span_start_ticks: int, /) -> int:
     """Add a mark to this thread's records, and return its ticks."""
 
+def configure_details(chooser: object, /) -> None:
+    """See csrc/recorder/details.h. Earlier choices are forgotten."""
+
+def variable(frame: FrameType, name: str, /) -> Any:
+    """Raises NameError."""
+
+# These four are in Python 3.11 alone; see csrc/recorder/profile_hook.h.
+def profile_calls(python_calls: bool, c_calls: bool, /) -> None: ...
+def watch_code(
+    code: CodeType,
+    on_start: Callable[..., object] | None,
+    on_return: Callable[..., object] | None,
+    /,
+) -> None: ...
+def watch_c_calls(on_call: Callable[..., object] | None, /) -> None: ...
+def watch_this_return() -> None: ...
 def fact(fields: bytes, /) -> None: ...
 def die_with_parent() -> None:
     """Have the kernel kill this process when its parent ends. It lasts through exec."""

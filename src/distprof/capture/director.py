@@ -14,7 +14,15 @@ from distprof import messages
 from distprof.capture import _recorder, deaths, facts, loader_workers, mark_records, marks
 from distprof.capture.demand import Demand
 from distprof.capture.hook import Hook
-from distprof.capture.plan import NO_TORCH, STANDBY, TORCH_DETAILS, Plan, details_of
+from distprof.capture.plan import (
+    FULL,
+    NO_TORCH,
+    STANDBY,
+    TORCH_DETAILS,
+    Plan,
+    details_of,
+    functions_of,
+)
 from distprof.capture.request import Request
 from distprof.capture.steps import StepCounter
 from distprof.capture.torch_switch import TorchSwitch
@@ -94,6 +102,8 @@ class Director:
             note = self._guarded(lambda optimizer: self._steps.note_optimizer(optimizer))
             self._watch = self._watch or TorchWatch(note)
             self._follow_cuda_profiler()
+            if self._level != FULL:
+                self._watch.follow_steps_in_standby()
 
         self._guarded(attach)()
 
@@ -101,6 +111,7 @@ class Director:
         """Before the recorder stops."""
         self._is_running = False
         self._catch_up()
+        self._hook.add_details(0, set())
         marks.records = marks.end_step = None
         _recorder.tell_children(0)
         if self._level > STANDBY:
@@ -240,6 +251,10 @@ class Director:
                     facts.note("step_window", ticks, *demand.steps)
         level = max([word & _LEVEL_BITS, *(each.plan.level for each in due)])
         self._set_level(level, ticks)
+        if word & _LEVEL_BITS == FULL:  # The parent's window is open.
+            plans += [each.plan for each in self._demands]
+        plans = [plan for plan in plans if plan.level == FULL]
+        self._hook.add_details(details_of(plans), functions_of(plans))
 
         soon = (
             step + 1 + margin + _CHILDREN_LEAD_NS // max(self._last_step_ns, 10**4) * bool(step > 1)
@@ -261,6 +276,8 @@ class Director:
         self._hook.connect(level)
         self._level = level
         marks.records = None if level == STANDBY else mark_records
+        if self._watch and level != FULL:
+            self._watch.follow_steps_in_standby()
 
     def _close(self, demand: Demand, ticks: int) -> None:
         if demand.is_open:

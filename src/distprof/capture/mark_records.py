@@ -37,7 +37,19 @@ class OpenSpan:
 
 
 def add_instant(name: object, arguments: Mapping[str, object]) -> None:
-    _recorder.mark(_recorder.INSTANT, _utf8(_text(name)), _encode(arguments), 0, 0)
+    _recorder.mark(_recorder.INSTANT, *encode_mark(name, arguments), 0, 0)
+
+
+def add_to_call(arguments: Mapping[str, object]) -> None:
+    _recorder.mark(_recorder.CALL_ARGUMENTS, b"", _encode(arguments), 0, 0)
+
+
+def add_turn(task_name: str, task_id: int) -> None:
+    _recorder.mark(_recorder.TASK, _utf8(_text(task_name)), b"", task_id, 0)
+
+
+def encode_mark(name: object, arguments: Mapping[str, object]) -> tuple[bytes, bytes]:
+    return _utf8(_text(name)), _encode(arguments)
 
 
 def add_counter(name: object, value: Any) -> None:

@@ -18,14 +18,14 @@ records: ModuleType | None = None
 end_step: Callable[[], None] | None = None
 
 
-def _is_compiling() -> bool:
+def is_compiling() -> bool:
     """Asked first, so that torch.compile builds the same graph whether or not tracing is on."""
     compiler = sys.modules.get("torch.compiler")
     return compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling()
 
 
 def _records() -> ModuleType | None:
-    return None if _is_compiling() else records
+    return None if is_compiling() else records
 
 
 class span:
@@ -74,5 +74,5 @@ def counter(name: str, value: object) -> None:
 
 def step() -> None:
     """End a step. Once a process calls this, its optimizers no longer end steps."""
-    if not _is_compiling() and (end := end_step) is not None:
+    if not is_compiling() and (end := end_step) is not None:
         end()

@@ -113,3 +113,9 @@ def details_of(plans: list[Plan]) -> int:
     for plan in plans:
         details |= plan.details
     return details
+
+
+def functions_of(plans: list[Plan]) -> set[str]:
+    """The patterns of those whose values are wanted. An empty one is the program's own."""
+    logging = (plan for plan in plans if plan.details & (ARGUMENTS | RESULTS))
+    return {pattern for plan in logging for pattern in plan.functions or ("",)}

@@ -16,13 +16,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
 
+_EVENTS = "capture.monitoring_events" if sys.version_info >= (3, 12) else "capture.profile_events"
 # Each comes after those that it imports. One that is missing here is imported as usual.
-TO_JOIN = """
+TO_JOIN = f"""
     layout messages errors capture.file_server capture.plan capture.ticket capture.children
     capture.rank capture.facts capture.after_import capture.call_after capture.deaths
     capture.collectives capture.family capture.loader_workers capture.torch_files
     capture.mark_records capture.torch_callbacks capture.torch_budget capture.torch_keeper
-    capture.torch_events capture.demand capture.tool_ids capture.hook capture.request
+    capture.torch_events capture.demand capture.tool_ids {_EVENTS} capture.hook
+    capture.request
     capture.steps capture.torch_switch capture.director capture.session
 """
 TO_ARM = """

@@ -4,6 +4,13 @@ from __future__ import annotations
 
 import sys
 
+if sys.version_info >= (3, 12):
+    monitoring = sys.monitoring
+else:
+    from distprof.capture import profile_monitoring
+
+    monitoring = profile_monitoring
+
 # 0, 1 and 2 are for debuggers, coverage and cProfile, which must keep working.
 _TOOL_IDS = (4, 3, 5)
 
@@ -25,14 +32,14 @@ class _Watcher:
         self._users = 0
 
     def acquire(self) -> int:
-        if not self._users:
+        if not self._users and sys.version_info >= (3, 12):
             self._tool = claim("distprof (watching torch)")
         self._users += 1
         return self._tool
 
     def release(self) -> None:
         self._users -= 1
-        if not self._users:
+        if not self._users and sys.version_info >= (3, 12):
             sys.monitoring.free_tool_id(self._tool)
 
 

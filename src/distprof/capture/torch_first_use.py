@@ -8,9 +8,10 @@ that only spawns ranks needs no profiler at all.
 import functools
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import BuiltinFunctionType, CodeType, FrameType
 
 from distprof.capture import tool_ids, torch_api
+from distprof.capture.tool_ids import monitoring
 
 
 @functools.cache
@@ -35,18 +36,26 @@ class FirstUse:
         self._callback = callback
         self._operators = {id(operator): operator for operator in torch_api.operators()}
         self._cuda_initializer = torch_api.cuda_initializer()
-        sys.monitoring.register_callback(_tool_id(), sys.monitoring.events.CALL, self._on_call)
-        sys.monitoring.set_events(_tool_id(), sys.monitoring.events.CALL)
+        monitoring.register_callback(_tool_id(), monitoring.events.CALL, self._on_call)
+        monitoring.set_events(_tool_id(), monitoring.events.CALL)
 
     def cancel(self) -> None:
-        sys.monitoring.set_events(_tool_id(), 0)
-        sys.monitoring.register_callback(_tool_id(), sys.monitoring.events.CALL, None)
+        monitoring.set_events(_tool_id(), 0)
+        monitoring.register_callback(_tool_id(), monitoring.events.CALL, None)
+
+    def _is_operator(self, called: object) -> bool:
+        # Python 3.11 reports no call of a class, and binds a method before it reports that.
+        if sys.version_info < (3, 12) and isinstance(called, BuiltinFunctionType):
+            is_method = issubclass(type(called.__self__), torch_api.torch.Tensor)
+            if is_method or (called.__module__ or "").startswith("torch._ops.profiler"):
+                return True
+        return id(called) in self._operators
 
     def _on_call(self, code: CodeType, offset: int, called: object, argument: object) -> object:
         if called is not self._cuda_initializer and (
-            id(called) not in self._operators or _is_library_being_imported(sys._getframe(1))
+            not self._is_operator(called) or _is_library_being_imported(sys._getframe(1))
         ):
-            return sys.monitoring.DISABLE
+            return monitoring.DISABLE
         self.cancel()
         self._callback()
         return None

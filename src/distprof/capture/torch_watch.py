@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import sys
 
-from distprof.capture import _recorder, recompiles, tool_ids
+from distprof.capture import _recorder, marks, recompiles, tool_ids
 from distprof.capture.after_import import AfterImport
 from distprof.capture.call_after import call_after
+from distprof.capture.tool_ids import monitoring
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,12 +19,12 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any
 
-_EVENTS = sys.monitoring.events
+_EVENTS = monitoring.events
 _GUARDS = "torch._dynamo.guards"
 _FIND_REASON = "get_and_maybe_log_recompilation_reason"  # Later versions add an s.
 
 _current: TorchWatch | None = None
-_is_runtime_wrapped = False
+_is_runtime_wrapped = _has_step_hook = False
 
 
 class TorchWatch:
@@ -45,7 +46,7 @@ class TorchWatch:
         _current = self
         _recorder.configure_optimizers(self._wrapper, self._scaler, self._marker, _on_return)
         callback = _recorder.CALLBACKS["optimizer PY_RETURN"]
-        sys.monitoring.register_callback(self._tool, _EVENTS.PY_RETURN, callback)
+        monitoring.register_callback(self._tool, _EVENTS.PY_RETURN, callback)
         for code in filter(None, (self._wrapper, self._marker, self._scaler)):
             self._watch(code, _EVENTS.PY_RETURN)
         self._stepping.update(id(code) for code in (self._wrapper, self._scaler) if code)
@@ -69,20 +70,29 @@ class TorchWatch:
             call_after(runtime, "cudaProfilerStart", lambda: _report_range(True))
             call_after(runtime, "cudaProfilerStop", lambda: _report_range(False))
         # ROCm's runtime has no such functions, and these are what programs mostly call.
-        sys.monitoring.register_callback(self._tool, _EVENTS.PY_START, self._on_start)
+        monitoring.register_callback(self._tool, _EVENTS.PY_START, self._on_start)
         for name in ("start", "stop"):
             if code := _code_of("torch.cuda.profiler", lambda m, name=name: getattr(m, name)):
                 self._ranges[code] = name == "start"
                 self._watch(code, _EVENTS.PY_START)
+
+    def follow_steps_in_standby(self) -> None:
+        """Python 3.11 has no events for one function alone, so each step turns on the hook."""
+        global _has_step_hook
+        module = sys.modules.get("torch.optim.optimizer")
+        register = getattr(module, "register_optimizer_step_post_hook", None)
+        if sys.version_info < (3, 12) and register and not _has_step_hook:
+            _has_step_hook = True
+            register(_watch_this_step)  # For good: a step may be going through the hooks.
 
     def remove(self) -> None:
         global _current
         _current = None
         self._guards_import.cancel()
         for code in self._watched:
-            sys.monitoring.set_local_events(self._tool, code, 0)
+            monitoring.set_local_events(self._tool, code, 0)
         for event in (_EVENTS.PY_START, _EVENTS.PY_RETURN):
-            sys.monitoring.register_callback(self._tool, event, None)
+            monitoring.register_callback(self._tool, event, None)
         tool_ids.watcher.release()
 
     def _on_start(self, code: CodeType, offset: int) -> None:
@@ -91,7 +101,7 @@ class TorchWatch:
 
     def _watch(self, code: CodeType, event: int) -> None:
         self._watched.append(code)
-        sys.monitoring.set_local_events(self._tool, code, event)
+        monitoring.set_local_events(self._tool, code, event)
 
     def note_return(self, frame: FrameType, value: object) -> None:
         code, caller = frame.f_code, frame
@@ -131,6 +141,11 @@ class TorchWatch:
 def _on_return(*event: object) -> None:
     if _current:
         _current.note_return(sys._getframe(1), event[-1])
+
+
+def _watch_this_step(*step: object) -> None:
+    if not marks.is_compiling() and _current:
+        _recorder.watch_this_return()
 
 
 def _report_range(is_inside: bool) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from distprof.timeline import _reader
-from distprof.timeline.functions import encode_text
+from distprof.timeline.functions import decode_text, encode_text
 from distprof.timeline.process import Role
 from distprof.timeline.torch_file import metadata_names
 
@@ -101,7 +101,7 @@ class Tracks:
             output.used_tracks(),
             key=lambda t: (t[3] != "steps", t[3] != "collectives", t[2] != t[0], t[2], t[1]),
         )
-        for pid, tid, owner_tid, kind, number in tracks:
+        for pid, tid, owner_tid, kind, number, task_name in tracks:
             name = self.processes[pid].thread_name(owner_tid)
             if kind == "side_lane":
                 name = name.removesuffix(" ranges")
@@ -110,6 +110,8 @@ class Tracks:
                 name += f" deeper calls ({number})"
             elif kind == "sampled":
                 name += " sampled"
+            elif kind == "task":
+                name = decode_text(task_name)
             elif kind != "thread":
                 name = kind if number == 1 else f"{kind} ({number})"
             names.append((pid, tid, encode_text(name)))

@@ -3,7 +3,7 @@ from typing import Literal, TypeAlias
 
 _ClockPairs: TypeAlias = Sequence[tuple[int, int]]
 _TrackKind: TypeAlias = Literal[
-    "thread", "side_lane", "deep_calls", "collectives", "steps", "sampled"
+    "thread", "side_lane", "deep_calls", "collectives", "steps", "sampled", "task"
 ]
 
 FORMAT_VERSION: int
@@ -184,8 +184,8 @@ class Output:
     def counts(self) -> dict[str, int]: ...
     def used_tracks(
         self,
-    ) -> list[tuple[int, int, int, _TrackKind, int]]:
-        """The pid, tid, owning thread's tid, kind, and number among that kind."""
+    ) -> list[tuple[int, int, int, _TrackKind, int, bytes]]:
+        """The pid, tid, owning thread's tid, kind, number among that kind, and task's name."""
 
     def finish(self, names: Sequence[tuple[int, int | None, bytes]], summary: bytes, /) -> None:
         """`names` holds a pid, a tid or None for the process, and a name, in display order."""

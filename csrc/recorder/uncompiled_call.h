@@ -1,0 +1,16 @@
+// Calls our own Python code from an event.
+#pragma once
+
+#include <Python.h>
+
+#include <initializer_list>
+
+#include "recorder/python_object.h"
+
+namespace distprof {
+
+// torch.compile would otherwise take it for the program's, on Python 3.11 and in older torch.
+// A lack of stack or memory costs the call, and gives None: the program itself had enough.
+Owned call_uncompiled(PyObject* function, std::initializer_list<PyObject*> arguments);
+
+}  // namespace distprof
