@@ -18,6 +18,7 @@
 #include "recorder/profile_bindings.h"
 #include "recorder/pruner_bindings.h"
 #include "recorder/threads.h"
+#include "recorder/torch_memory.h"
 #include "recorder/torch_ranges.h"
 
 namespace py = pybind11;
@@ -109,6 +110,7 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     module.def("skip_exit_handlers", skip_exit_handlers);
     module.def("release_free_memory", release_free_memory);
     bind_torch_ranges(module);
+    bind_torch_memory(module);
     module.def("call_when_idle", [](const std::vector<uint32_t>& thread_ids, double most_seconds,
                                     const py::function& function) {
         wait_until_idle(thread_ids, most_seconds);

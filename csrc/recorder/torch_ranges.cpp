@@ -7,6 +7,8 @@
 #include <memory>
 #include <optional>
 
+#include "recorder/imports.h"
+
 namespace distprof {
 namespace {
 
@@ -56,6 +58,23 @@ std::optional<uint64_t> add_range_counter() {
     return torch.add({count_begin, count_end});
 }
 
+std::atomic<int64_t> inputs_described{0};
+void (*describe_input)(void* description, const void* tensor);
+
+void count_input(void* description, const void* tensor) {
+    inputs_described.fetch_add(1, std::memory_order_relaxed);
+    describe_input(description, tensor);
+}
+
+void count_inputs() {
+    constexpr char kSymbol[] = "_ZN5torch8profiler4impl17RawTensorMetadataC1ERKN2at6TensorE";
+    if (describe_input) return;
+    void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (library && find(library, kSymbol, describe_input)) {
+        redirect_import("libtorch_cpu", kSymbol, reinterpret_cast<void*>(count_input));
+    }
+}
+
 }  // namespace
 
 void bind_torch_ranges(pybind11::module_& module) {
@@ -64,6 +83,8 @@ void bind_torch_ranges(pybind11::module_& module) {
     module.def("switch_range_callback",
                [](uint64_t handle, bool is_on) { (is_on ? torch.enable : torch.disable)(handle); });
     module.def("ranges_begun", [] { return begun.load(); });
+    module.def("count_inputs", count_inputs);
+    module.def("inputs_described", [] { return inputs_described.load(); });
     module.def("open_ranges", [] {
         const int64_t known_ended = ended;  // First, so that no open range is missed.
         return std::pair(begun - known_ended, open_on_this_thread);

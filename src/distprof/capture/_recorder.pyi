@@ -130,8 +130,22 @@ def add_range_counter() -> int:
 def remove_range_callback(handle: int, /) -> None: ...
 def switch_range_callback(handle: int, is_on: bool, /) -> None: ...
 def ranges_begun() -> int: ...
+def count_inputs() -> None:
+    """From now on, count the tensors whose shapes torch's profiler records, where that can be."""
+
+def inputs_described() -> int: ...
 def open_ranges() -> tuple[int, int]:
     """How many of the counted ranges have not ended: in all, and on this thread."""
+
+def begin_memory_samples() -> bool:
+    """Follow torch's allocators, and keep each change. False if some cannot be followed."""
+
+def end_memory_samples() -> bytes:
+    """The changes as JSON. The allocators are still followed, so that a later graph goes on."""
+
+def memory_sample_count() -> int: ...
+def forget_memory() -> None:
+    """Stop following the allocators, unless samples are being kept."""
 
 def call_when_idle(thread_ids: list[int], most_seconds: float, function: Callable[[], _T], /) -> _T:
     """Keep the GIL until those threads have stopped running, then call the function."""
