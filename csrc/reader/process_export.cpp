@@ -1,7 +1,9 @@
 #include "reader/process_export.h"
 
+#include "reader/json_text.h"
 #include "reader/sampled_slices.h"
 #include "reader/steps.h"
+#include "reader/torch_flops.h"
 
 namespace distprof {
 namespace {
@@ -24,6 +26,9 @@ void ProcessExport::add_torch(const TorchTrace& trace,
         for (ClockMap& clock : clocks) time = clock(time);
         return time;
     };
+
+    if (has_calls) add_recorded_memory(trace, targets, clocks.at(clocks.size() - 1));
+    const bool wants_flops = find_integer(trace.surroundings, "\"with_flops\"") == 1;
 
     // A device may work on after the end, at what it was given before.
     const std::vector<TorchTrace::Flow> flows = trace.flows();
@@ -51,6 +56,9 @@ void ProcessExport::add_torch(const TorchTrace& trace,
         const int64_t start_ns = convert(earliest_ns);
         earliest_ns += has_flow[index];
 
+        if (event.phase != 'X' && target && memory_.add_event(trace, event, *target, start_ns)) {
+            continue;
+        }
         const int64_t end_ns = std::max(start_ns, convert(event.start_ns + event.duration_ns));
         const bool is_late =
             is_device ? start_ns > output_.settings.until_ns && !was_launched_in_time[index]
@@ -70,7 +78,9 @@ void ProcessExport::add_torch(const TorchTrace& trace,
         range.start.time_ns = start_ns;
         range.end.time_ns = range.is_unfinished ? end_ns_ : end_ns;
         range.label = &encoded;
-        range.arguments = arguments = trace.arguments(event);
+        arguments = trace.arguments(event);
+        if (wants_flops) add_flops(label.name, arguments);
+        range.arguments = arguments;
         range.stands_aside = is_device && !is_device_work(label.category);
         Thread& thread = threads_[*target];
         thread.ranges.push_back(&range);
@@ -80,6 +90,18 @@ void ProcessExport::add_torch(const TorchTrace& trace,
     for (const TorchTrace::Flow& flow : flows) {
         const auto *from = start_of_event[flow.from], *to = start_of_event[flow.to];
         if (from && to) flows_.push_back({&labels_[first_label + flow.label], from, to});
+    }
+}
+
+// The samples name no process, so they go with the recorder's own ranges.
+void ProcessExport::add_recorded_memory(const TorchTrace& trace,
+                                        const std::vector<std::optional<ThreadKey>>& targets,
+                                        ClockMap& clock) {
+    for (const TorchTrace::Event& event : trace.events) {
+        const std::optional<ThreadKey>& target = targets.at(event.track);
+        if (target && trace.labels[event.label].name == format::kClockAnchorName) {
+            return memory_.add_recorded(trace, *target, clock);
+        }
     }
 }
 
@@ -139,6 +161,7 @@ void ProcessExport::write_ranges() {
 
 void ProcessExport::finish() {
     write_ranges();
+    memory_.write(output_, end_ns_);
     for (const auto& [label, from, to] : flows_) output_.flow(*label, *from, *to);
 }
 

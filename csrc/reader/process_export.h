@@ -8,6 +8,7 @@
 
 #include "reader/calls_file.h"
 #include "reader/thread_slices.h"
+#include "reader/torch_memory.h"
 #include "reader/torch_trace.h"
 
 namespace distprof {
@@ -20,7 +21,8 @@ public:
     ProcessExport(Output& output, int64_t end_ns) : output_(output), end_ns_(end_ns) {}
 
     // `targets` says where each of the trace's tracks goes, if anywhere. Without `has_calls`, the
-    // events need not wait for add_calls, and are written as they come.
+    // events need not wait for add_calls, and are written as they come. With it, the last of the
+    // clocks converts the recorder's ticks.
     void add_torch(const TorchTrace& trace, const std::vector<std::optional<ThreadKey>>& targets,
                    std::vector<ClockMap> clocks, bool has_calls);
 
@@ -46,6 +48,8 @@ private:
         const Output::SliceStart *from, *to;
     };
 
+    void add_recorded_memory(const TorchTrace& trace,
+                             const std::vector<std::optional<ThreadKey>>& targets, ClockMap& clock);
     void write_ranges();
 
     Output& output_;
@@ -55,6 +59,7 @@ private:
     std::deque<Output::SliceStart> flow_ends_;
     std::vector<Flow> flows_;
     Spans spans_;
+    MemoryGraphs memory_;
     std::map<ThreadKey, Thread> threads_;
 };
 

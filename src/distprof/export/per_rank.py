@@ -18,7 +18,7 @@ from distprof.timeline.torch_columns import Label
 from distprof.timeline.torch_file import TorchFile, object_in, value_in
 
 _DAY_NS = 24 * 3600 * 10**9
-_KEYS_COPIED = ("deviceProperties", "record_shapes", "with_stack")
+_KEYS_COPIED = ("deviceProperties", "profile_memory", "record_shapes", "with_flops", "with_stack")
 
 
 @dataclasses.dataclass
