@@ -134,16 +134,16 @@ def into(results: list[Any], function: Callable[[], Any]) -> Callable[[], None]:
     return functools.partial(results.extend, map(operator.call, [function]))
 
 
-def start_profiler() -> Profiler:
+def start_profiler(has_shapes: bool) -> Profiler:
     global _has_started_before
     try:
         settings = _profiler._ExperimentalConfig(profile_all_threads=True)
     except TypeError:
         from distprof.capture import torch_before_2_8
 
-        profiler = torch_before_2_8.make_profiler(_version())
+        profiler = torch_before_2_8.make_profiler(_version(), has_shapes)
     else:
-        profiler = Profiler(settings)
+        profiler = Profiler(settings, has_shapes)
     # Kineto reads this once. Its default prints lines to the program's stderr at every start.
     is_level_ours = "KINETO_LOG_LEVEL" not in os.environ
     os.environ.setdefault("KINETO_LOG_LEVEL", "10")
@@ -159,9 +159,11 @@ def start_profiler() -> Profiler:
 class Profiler:
     """Calls torch's functions where they are defined, past the guards on their aliases."""
 
-    def __init__(self, settings: Any) -> None:
+    def __init__(self, settings: Any, has_shapes: bool) -> None:
+        # torch's own with_flops adds nothing to its JSON, and its profile_memory records nothing
+        # once it covers all threads.
         self._profile = torch.autograd.profiler.profile(
-            use_kineto=True, experimental_config=settings
+            use_kineto=True, record_shapes=has_shapes, experimental_config=settings
         )
         self._cpu = {_profiler.ProfilerActivity.CPU}
         self._results: list[Any] = []  # One, after the stop.

@@ -28,20 +28,20 @@ class _UniquePointer(ctypes.Structure):
     _fields_ = (("pointer", _Pointer), ("padding", _Pointer * 3))
 
 
-def make_profiler(version: tuple[int, int]) -> Profiler:
+def make_profiler(version: tuple[int, int], has_shapes: bool) -> Profiler:
     settings = _profiler._ExperimentalConfig()
     if (2, 4) <= version <= (2, 7):
         try:
-            return _OnDemandProfiler(settings)
+            return _OnDemandProfiler(settings, has_shapes)
         except (OSError, AttributeError, ValueError):
             pass
     messages.warn("this torch records operators on one thread only. 2.8 and later record all.")
-    return Profiler(settings)
+    return Profiler(settings, has_shapes)
 
 
 class _OnDemandProfiler(Profiler):
-    def __init__(self, settings: Any) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Any, has_shapes: bool) -> None:
+        super().__init__(settings, has_shapes)
         # PyDLL keeps the GIL, as torch's own stop does.
         library = ctypes.PyDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
         self._api = ctypes.PYFUNCTYPE(ctypes.POINTER(_Pointer))(("_ZN9libkineto3apiEv", library))

@@ -13,6 +13,10 @@ FIRST_WINDOW_FACTOR = 4  # So that a short trace has no pause in it.
 MOST_EVENTS = 250_000
 
 _FILE_BYTES_PER_EVENT = 290
+# With shapes, an operator takes this much more memory and disk.
+_SHAPES_MEMORY_FACTOR, _SHAPES_FILE_FACTOR = 2.25, 1.5
+_INPUTS_PER_EVENT = 6  # One operator may take a list of thousands.
+_MEMORY_SAMPLES_PER_EVENT = 4
 _SHORTEST_SAMPLE_SECONDS = 0.1
 _FIRST_DEVICE_EVENTS_PER_SECOND = 50_000.0
 _LEAST_DEVICE_EVENTS_PER_SECOND = 10_000.0
@@ -28,7 +32,11 @@ class Budget:
         self.is_first_window = True
         self.begin_window()
 
-    def begin_window(self, most_seconds: float = float("inf")) -> None:
+    def begin_window(self, most_seconds: float = float("inf"), has_shapes: bool = False) -> None:
+        if has_shapes:
+            _recorder.count_inputs()
+        self._has_shapes = has_shapes
+        self._inputs_before = _recorder.inputs_described()
         self._most_seconds = most_seconds
         self._ranges_before = _recorder.ranges_begun()
         self._start = self._end = time.monotonic()
@@ -38,7 +46,8 @@ class Budget:
 
     def learn(self, file_bytes: int, is_device_stuck: bool) -> None:
         """From the window that has ended, if it watched a GPU."""
-        device_events = file_bytes / _FILE_BYTES_PER_EVENT - self._ranges()
+        ranges = self._ranges() * (_SHAPES_FILE_FACTOR if self._has_shapes else 1)
+        device_events = file_bytes / _FILE_BYTES_PER_EVENT - ranges
         rate = device_events / max(self._end - self._start, _SHORTEST_SAMPLE_SECONDS)
         # It falls slowly, since one idle window says little about the next.
         self._device_rate = max(rate, self._device_rate / 2, _LEAST_DEVICE_EVENTS_PER_SECOND)
@@ -59,10 +68,16 @@ class Budget:
     def _ranges(self) -> int:
         return _recorder.ranges_begun() - self._ranges_before
 
+    def _details(self) -> float:
+        """What shapes and the graphs of memory take, in events."""
+        shapes = self._ranges() * (_SHAPES_MEMORY_FACTOR - 1) * self._has_shapes
+        inputs = (_recorder.inputs_described() - self._inputs_before) / _INPUTS_PER_EVENT
+        return shapes + inputs + _recorder.memory_sample_count() / _MEMORY_SAMPLES_PER_EVENT
+
     def _events(self, uses_gpu: bool) -> float:
         events: float = self._ranges()
         seconds = time.monotonic() - self._start
         if uses_gpu and not self._is_device_stuck:
             # A burst of operators brings its launches and kernels, whatever the rate was before.
             events += max(events, self._device_rate * seconds)
-        return max(events, MOST_EVENTS * seconds / self._most_seconds)
+        return max(events + self._details(), MOST_EVENTS * seconds / self._most_seconds)

@@ -35,18 +35,22 @@ def watch() -> None:
 
 
 def start(
-    ticket: Ticket, stream: str, waits_for_first_use: bool, device_only: bool = False
+    ticket: Ticket,
+    stream: str,
+    waits_for_first_use: bool,
+    device_only: bool = False,
+    details: int = 0,
 ) -> None:
     """Record torch's events from now on, or from when the program has imported torch.
 
     A script that only starts ranks never uses torch, so with the wait it runs no profiler.
     """
-    if _keeper.is_wanted and device_only == _keeper.is_device_only:
+    if _keeper.is_wanted and (device_only, details) == (_keeper.is_device_only, _keeper.details):
         return
     if not (_keeper.files and _keeper.files.stream == stream):
         _keeper.files = WindowFiles(ticket, stream)
     _keeper.waits_for_first_use, _keeper.is_device_only = waits_for_first_use, device_only
-    _keeper.is_halted = False
+    _keeper.details, _keeper.is_halted = details, False
     _keeper.is_wanted = _keeper.must_close = _keeper.budget.is_first_window = True
     watch()
 

@@ -11,8 +11,9 @@ import os
 import sys
 
 from distprof import messages
-from distprof.capture import deaths, facts, mark_records, torch_callbacks
+from distprof.capture import _recorder, deaths, facts, mark_records, torch_callbacks
 from distprof.capture.after_import import AfterImport
+from distprof.capture.plan import FLOPS, MEMORY, SHAPES
 from distprof.capture.torch_budget import Budget
 
 TYPE_CHECKING = False
@@ -37,6 +38,7 @@ class Keeper:
         self.is_watching = False
         self.is_wanted = False
         self.is_device_only = False
+        self.details = 0
         self.waits_for_first_use = False
         self.must_close = False
         self.files: WindowFiles | None = None  # None once their recording has ended.
@@ -139,6 +141,8 @@ class Keeper:
             self._rotate()
         elif self.is_watching:
             self._attach()
+        if not (self.is_wanted and self.details & MEMORY):
+            _recorder.forget_memory()
 
     def _rotate(self) -> None:
         # Without a name in the trace, the pause would pass for the program's.
@@ -203,7 +207,6 @@ class Keeper:
 
     def _open_window(self) -> None:
         from distprof.capture import torch_api
-        from distprof.capture.torch_window import Window
 
         self.first_use = None
         if self.window:
@@ -242,14 +245,39 @@ class Keeper:
                 "operators that were running at its stop have ended. Upgrade torch to avoid that."
             )
         elif not self._waits_for_graph():
-            self.has_any_profiler_run = self.has_ours_run = True
-            self.budget.begin_window(torch_api.longest_run_seconds())
-            self.window = Window(self.files, self.is_device_only)
-            if not self.window.is_counted or self.is_device_only > self.window.is_device_only:
-                self.warn_once(
-                    f"distprof does not know torch {torch_api.torch.__version__}, so it records "
-                    "every operator, and may take any amount of memory. Trace a few steps only."
-                )
+            self._start_window(self.files)
+
+    def _start_window(self, files: WindowFiles) -> None:
+        from distprof.capture import torch_api, torch_swaps
+        from distprof.capture.torch_window import Window
+
+        details = self.details
+        if self.is_device_only and details & (SHAPES | FLOPS):
+            details &= MEMORY
+            self.warn_once(
+                "torch_device_only records no operators, so there are no shapes or FLOPs. "
+                "Leave it out to get them."
+            )
+        if has_shapes := bool(details & (SHAPES | FLOPS)):
+            torch_swaps.install(lambda: self.run(self._let_go_of_tensors))
+        self.has_any_profiler_run = self.has_ours_run = True
+        self.budget.begin_window(torch_api.longest_run_seconds(), has_shapes)
+        self.window = Window(files, self.is_device_only, details)
+        if not self.window.is_counted or self.is_device_only > self.window.is_device_only:
+            self.warn_once(
+                f"distprof does not know torch {torch_api.torch.__version__}, so it records "
+                "every operator, and may take any amount of memory. Trace a few steps only."
+            )
+        if self.window.misses_memory:
+            self.warn_once(
+                f"distprof cannot follow the allocators in this build of torch "
+                f"{torch_api.torch.__version__}, so profile_memory's graphs may be missing."
+            )
+
+    def _let_go_of_tensors(self) -> None:
+        if self.window and self.window.has_shapes and not self._waits_for_graph():
+            self._rotate()
+        self._discard_parent_window()
 
     def _close_window(self) -> None:
         window, self.window = self.window, None
@@ -260,7 +288,7 @@ class Keeper:
             self.budget.end_window()
             window.close()
             if _uses_gpu():
-                self.budget.learn(window.file_bytes, window.is_device_stuck)
+                self.budget.learn(window.event_bytes, window.is_device_stuck)
 
     def _say_giving_way(self) -> None:
         from distprof.capture import torch_api
@@ -278,6 +306,9 @@ class Keeper:
             self.is_halted = True
             self._say_giving_way()
             self._rotate()
+        self._discard_parent_window()
+
+    def _discard_parent_window(self) -> None:
         inherited, self.parent_window = self.parent_window, None
         if inherited:
             inherited.discard()

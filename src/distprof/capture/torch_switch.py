@@ -24,7 +24,7 @@ _WAIT_FOR_MAIN_TO_START_NS, _WAIT_FOR_MAIN_TO_STOP_NS = 5 * 10**8, 3 * 10**9
 class TorchSwitch:
     def __init__(self, ticket: Ticket, may_launch: bool, on_main: Callable[[], None]) -> None:
         self.wanted = self.running = NO_TORCH
-        self.wanted_details = 0
+        self.wanted_details = self._running_details = 0
         self.needs_flush = False
         self.stream = ""
         self._ticket = ticket
@@ -35,7 +35,8 @@ class TorchSwitch:
 
     @property
     def is_settled(self) -> bool:
-        return self.wanted == self.running and not self.needs_flush
+        is_same = (self.wanted, self.wanted_details) == (self.running, self._running_details)
+        return is_same and not self.needs_flush
 
     @property
     def is_active(self) -> bool:
@@ -47,19 +48,22 @@ class TorchSwitch:
 
     @property
     def is_starting(self) -> bool:
-        return self.wanted > self.running
+        return self.wanted > self.running or bool(self.wanted_details & ~self._running_details)
 
     def act(self) -> None:
         self._due_since_ns, self._has_asked_main = 0, False
         if self.is_settled:
             return
-        before, self.running = self.running, self.wanted
+        before = self.running, self._running_details
+        self.running, self._running_details = self.wanted, self.wanted_details
         needs_flush, self.needs_flush = self.needs_flush, False
         if not self.wanted:
             torch_events.stop()
-        elif self.wanted != before:
+        elif (self.wanted, self.wanted_details) != before:
             is_device_only = self.wanted == DEVICE_EVENTS
-            torch_events.start(self._ticket, self.stream, self._may_launch, is_device_only)
+            torch_events.start(
+                self._ticket, self.stream, self._may_launch, is_device_only, self.wanted_details
+            )
         elif needs_flush:
             torch_events.flush()
 

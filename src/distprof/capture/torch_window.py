@@ -10,6 +10,7 @@ import shlex
 
 from distprof import layout, messages
 from distprof.capture import _recorder, facts, torch_api
+from distprof.capture.plan import FLOPS, MEMORY, SHAPES
 from distprof.capture.torch_files import WindowFiles
 
 _ANCHORS_PER_END = 32
@@ -19,17 +20,20 @@ _DEVICES_SHARE, _OPERATORS_SHARE = 0.6, 0.1
 
 
 class Window:
-    def __init__(self, files: WindowFiles, is_device_only: bool) -> None:
-        self._files = files
-        self._profiler = torch_api.start_profiler()
+    def __init__(self, files: WindowFiles, is_device_only: bool, details: int) -> None:
+        self._files, self._details = files, details
+        self.has_shapes = bool(details & (SHAPES | FLOPS))
+        self._profiler = torch_api.start_profiler(self.has_shapes)
         self.number = files.window_count = files.window_count + 1
         self.is_counted = self._profiler.callbacks.is_counting
         self.is_device_stuck = False
-        self.file_bytes = 0
+        self.event_bytes = 0  # What torch wrote.
+        self._is_saved = False
         facts.note("torch_opened", self.number, _recorder.ticks())
         self._anchor_ticks = _emit_anchors()
         # Operators are on at both ends even so, since the anchors are ranges too.
         self.is_device_only = is_device_only and self._profiler.leave_out_operators()
+        self.misses_memory = bool(details & MEMORY) and not _recorder.begin_memory_samples()
 
     def close(self) -> None:
         """A signal often comes during torch's two long calls. Its exception loses no events."""
@@ -42,7 +46,7 @@ class Window:
                 if may_write and self._profiler.has_stopped():
                     self._save()
             finally:
-                self._profiler.release()
+                self._release()
 
     def _stop(self, timeout: float) -> None:
         """The waits take less than the timeout, which leaves time for torch's own stop."""
@@ -80,7 +84,7 @@ class Window:
         finally:
             if os.path.exists(draft):
                 self._complete(draft, path)
-        if not self.file_bytes:
+        if not self._is_saved:
             raise OSError(f"torch could not write {draft}")
 
     def _complete(self, draft: str, path: str) -> None:
@@ -92,17 +96,27 @@ class Window:
             # In the file, these go when it does. In the notes they would pile up.
             names = list(self._profiler.unusual_names()) if has_unknown_names else []
             additions = json.dumps({"anchors": self._anchor_ticks, "names": names})
+            self.event_bytes = file.tell()
+            if self._details & FLOPS:
+                file.write(b',"with_flops":1')  # As torch.profiler says it. The export adds them.
+            if self._details & MEMORY:
+                file.writelines([b',"distprofMemory":', _recorder.end_memory_samples()])
             file.write(f',"{layout.TORCH_WINDOW_KEY}":{additions}}}'.encode())
-            self.file_bytes = file.truncate()
+            file_bytes = file.truncate()
         os.rename(draft, path)
+        self._is_saved = True
         facts.note("torch_saved", self.number, _recorder.ticks())
-        self._files.add(self.number, self.file_bytes)
+        self._files.add(self.number, file_bytes)
 
     def silence(self) -> None:
         self._profiler.silence()
 
     def discard(self) -> None:
         self._profiler.discard()
+        self._release()
+
+    def _release(self) -> None:
+        _recorder.end_memory_samples()  # Those that were not saved.
         self._profiler.release()
 
     def _wait_for_devices(self, timeout: float) -> None:
