@@ -272,6 +272,10 @@ def _choose(
 def _unknown_option_message(name: str) -> str:
     import difflib
 
+    from distprof.other_tools import advice_on_keyword
+
+    if advice := advice_on_keyword(name):
+        return f"Tracer has no option {name!r}. {advice}"
     close = difflib.get_close_matches(name, BY_NAME, n=1)
     remedy = f"Did you mean {close[0]!r}?" if close else f"The options are {', '.join(BY_NAME)}."
     return f"Tracer has no option {name!r}. {remedy}"

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
+from distprof.errors import OptionError
 from distprof.options import BY_NAME, Given, Option
 
 
@@ -49,9 +50,21 @@ class Parser(argparse.ArgumentParser):
         return arguments[:index], arguments[index:]
 
     def parse(self, arguments: list[str]) -> tuple[Given, argparse.Namespace]:
-        parsed = self.parse_intermixed_args([_with_dashes(argument) for argument in arguments])
+        parsed, unknown = self.parse_known_intermixed_args([*map(_with_dashes, arguments)])
+        if unknown:
+            self._refuse(unknown, arguments)
         values = {name: value for name, value in vars(parsed).items() if name in BY_NAME}
         return Given(values, as_flags=True), parsed
+
+    def _refuse(self, unknown: list[str], arguments: list[str]) -> NoReturn:
+        from distprof.other_tools import advice_on_flag
+
+        # A command that writes no trace has none of the options that the advice names.
+        for argument in arguments if "--max-events" in self._takes_value else ():
+            flag = argument.partition("=")[0]
+            if _with_dashes(argument) in unknown and (advice := advice_on_flag(flag)):
+                raise OptionError(f"there is no option {flag}. {advice}")
+        self.error(f"unrecognized arguments: {' '.join(unknown)}")
 
 
 def checked(parse: Callable[[object], object]) -> Callable[[str], object]:
