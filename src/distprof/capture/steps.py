@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 _Optimizer = _weakref.ref[object]
 
+# Runs an action on this process's counter, under the session's lock. It does nothing untraced.
+with_counter: Callable[[Callable[[StepCounter], None]], None] = lambda action: None  # noqa: E731
+
 
 class StepCounter:
     """A step ends when all the optimizers of the step before have stepped, or one steps again."""
@@ -23,6 +26,8 @@ class StepCounter:
         self.has_several_optimizers = False  # Then a step's end may be known only later.
         self._on_boundary = on_boundary
         self._is_manual = False
+        self._is_led = False
+        self._step_after_optimizer: Callable[[], int] | None = None
         self._known: dict[int, _Optimizer] = {}
         self._next_sweep = 0
         # Each is the id of a reference that it keeps, since an optimizer's own id may come again.
@@ -43,15 +48,36 @@ class StepCounter:
         self.done += steps
         return bool(steps)
 
+    def lead(self, step_after_optimizer: Callable[[], int] | None) -> None:
+        """Until let_go(), a framework numbers the steps, by move_to() and by that function."""
+        self._is_led, self._step_after_optimizer = True, step_after_optimizer
+        self.has_several_optimizers = False
+        self._known, self._expected, self._stepped, self._first_of_phase = {}, {}, {}, None
+
+    def move_to(self, step: int) -> None:
+        """Never backwards, which would replace the steps that are recorded."""
+        if self._is_led and step > self.done:
+            self.done = step
+            self._on_boundary(0)
+
+    def let_go(self) -> None:
+        self._is_led, self._step_after_optimizer = False, None
+
     def end_manually(self) -> None:
         """Optimizers that stepped before the first call were part of step 0."""
+        if self._is_led:
+            return
         self.done = self.done + 1 if self._is_manual else 1
         self._is_manual, self.has_several_optimizers = True, False
         self._on_boundary(0)
 
     def note_optimizer(self, optimizer: object) -> None:
-        if self._is_manual:
-            return
+        if self._step_after_optimizer:
+            self.move_to(self._step_after_optimizer())
+        elif not (self._is_manual or self._is_led):
+            self._count(optimizer)
+
+    def _count(self, optimizer: object) -> None:
         known = self._known.get(id(optimizer))
         is_new = known is None or known() is not optimizer
         reference = self._introduce(optimizer) if known is None or is_new else known

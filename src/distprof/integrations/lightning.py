@@ -1,0 +1,70 @@
+"""A Lightning callback that traces `Trainer.fit`, on every rank."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from distprof.integrations.training import TrainingTrace
+
+__all__ = ["TraceCallback"]
+
+
+def _callback_classes() -> list[type]:
+    """Each package takes only its own callbacks, and the program may not have imported its yet."""
+    classes, failures = [], []
+    for name in ("lightning.pytorch", "pytorch_lightning"):
+        try:
+            classes.append(importlib.import_module(name).Callback)
+        except Exception as error:  # The one that the program does not use may be broken.
+            is_absent = isinstance(error, ModuleNotFoundError) and error.name in (name, "lightning")
+            failures += [] if is_absent else [error]
+    if classes:
+        return list(dict.fromkeys(classes))
+    if failures:
+        raise failures[0]
+    raise ModuleNotFoundError(
+        f"distprof.integrations.lightning needs Lightning, which is not installed for "
+        f"{sys.executable}. Run `pip install lightning`.",
+        name="lightning",
+    )
+
+
+class TraceCallback(*_callback_classes()):  # type: ignore[misc]
+    """Traces each fit() into `output_file`, which defaults to trace.json.
+
+    The options are Tracer's, and steps are numbered by `trainer.global_step`.
+    """
+
+    def __init__(self, output_file: str | os.PathLike[str] | None = None, **options: object):
+        super().__init__()
+        self._trace = TrainingTrace(output_file, options)
+        self._restored_step: int | None = None
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._restored_step = None
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._restored_step = checkpoint.get("global_step")
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        # By on_train_start the DataLoader has its workers, but only then is global_step restored.
+        step = trainer.global_step if self._restored_step is None else self._restored_step
+        if pl_module.automatic_optimization:
+            self._trace.begin(step)
+        else:  # Each optimizer's step is a global step, which Lightning counts once it returns.
+            self._trace.begin(step, lambda: trainer.global_step + 1)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._trace.reach(trainer.global_step)
+
+    def on_train_batch_end(self, trainer: Any, *arguments: object, **keywords: object) -> None:
+        self._trace.reach(trainer.global_step)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._trace.end(exception)
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._trace.end()
