@@ -20,3 +20,10 @@ else:
 
     def __dir__():
         return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext distprof` calls."""
+    from distprof.integrations import ipython
+
+    ipython.register(shell)
