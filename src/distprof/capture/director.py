@@ -11,7 +11,7 @@ import sys
 import time
 
 from distprof import messages
-from distprof.capture import _recorder, deaths, facts, loader_workers, mark_records, marks
+from distprof.capture import _recorder, deaths, facts, loader_workers, mark_records, marks, steps
 from distprof.capture.demand import Demand
 from distprof.capture.hook import Hook
 from distprof.capture.plan import (
@@ -75,6 +75,7 @@ class Director:
         self._reset()
         self._torch.stream, self._is_running = stream, True
         marks.end_step = self._guarded(lambda: self._steps.end_manually())
+        steps.with_counter = self._guarded(lambda action: action(self._steps))
         _recorder.start_courier(self._guarded(self._on_news, waits=False))
 
     def add(self, plan: Plan) -> Demand:

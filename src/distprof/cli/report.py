@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> int:
     job, warnings = _read_job(inputs, has_call_trees=bool(page))
     report = report_of(job)
     # First, so that a page which cannot be written does not cost the answer.
-    messages.show([json.dumps(report)] if parsed.json else [*_findings(report), *_sections(report)])
+    messages.show([json.dumps(report)] if parsed.json else lines_of(report))
     if page:
         write_page(page, job, report, inputs, [*warnings, *notes_on(report)])
         messages.say(f"wrote {page}")
@@ -53,6 +53,10 @@ def main(arguments: list[str]) -> int:
 
 def read_report(inputs: Sequence[Path]) -> Report:
     return report_of(_read_job(inputs, has_call_trees=False)[0])
+
+
+def lines_of(report: Report) -> list[str]:
+    return [*_findings(report), *_sections(report)]
 
 
 def _read_job(inputs: Sequence[Path], has_call_trees: bool) -> tuple[Job, list[str]]:

@@ -37,6 +37,10 @@ def lines_of(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[
     least = sum(figures) + 2 * len(figures) + min(name, _NARROWEST_NAME)
     text = io.StringIO()
     Console(
-        file=text, width=max(width() - 2, least), color_system=None, legacy_windows=False
+        file=text,
+        width=max(width() - 2, least),
+        color_system=None,
+        legacy_windows=False,
+        force_jupyter=False,  # In a kernel it would display the table and write nothing.
     ).print(table)
     return [f"  {line}".rstrip() for line in text.getvalue().splitlines()]

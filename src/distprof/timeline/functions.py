@@ -25,6 +25,9 @@ _PASSES_THROUGH = (
     "_watch_batches.<locals>.",
     "_recorded.<locals>.",
     "trace.<locals>.fit",
+    "_ending_traces.<locals>.",
+    "_CellMagics.",
+    "Cell.run",
 )
 
 # By file, how the names of the functions that begin an import or a compilation start.
