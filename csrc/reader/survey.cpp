@@ -103,7 +103,8 @@ void Survey::enter(uint32_t function, int64_t time_ns, Traits::Kind unless_skipp
         if (kind == Traits::kOwn && call.precedence == 1) call.precedence = 0;
         if (is_program && !call.precedence) doing.function = static_cast<int32_t>(function);
         call.has_own |= kind == Traits::kOwn;
-        if (!doing.stage && traits.stage) {
+        const bool is_stage_open = !doing.stage || doing.stage == Traits::kOptimizerStage;
+        if (is_stage_open && traits.stage && traits.stage != doing.stage) {
             doing.stage = traits.stage;
             doing.stage_caller = doing.function;
         }

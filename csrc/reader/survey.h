@@ -13,7 +13,8 @@ namespace distprof {
 struct Traits {
     enum Kind : uint8_t { kLibrary, kInstalled, kOwn, kSkipped, kSkippedWithCallees };
 
-    static constexpr uint8_t kWakingState = 1;  // It is kept, however short.
+    static constexpr uint8_t kWakingState = 1;     // It is kept, however short.
+    static constexpr uint8_t kOptimizerStage = 4;  // It yields to the stages of its closure.
 
     Kind kind;
     uint8_t stage;       // The outermost that is not 0 holds.

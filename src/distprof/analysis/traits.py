@@ -13,13 +13,13 @@ K = TypeVar("K")
 
 
 class Stage(enum.IntEnum):
-    """The part of a training step. The outermost counts."""
+    """The part of a training step. The outermost counts, but for an optimizer's closure."""
 
     OTHER = 0
     DATA = 1
     FORWARD = 2
     BACKWARD = 3
-    OPTIMIZER = 4
+    OPTIMIZER = 4  # As in csrc/reader/survey.h.
 
 
 class State(enum.IntEnum):
@@ -50,7 +50,7 @@ _STAGES = {
     Stage.DATA: r"torch/utils/data/dataloader\.py:(.*\.)?__(next|iter)__$|:enumerate\(DataLoader\)",
     Stage.FORWARD: r"torch/nn/modules/module\.py:(Module\.)?_(wrapped_)?call_impl$"
     r"|torch/_dynamo/eval_frame\.py:OptimizedModule\.__call__|:DistributedDataParallel\.forward"
-    r"|:nn\.Module: ",
+    r"|:nn\.Module: |.*/loops/optimization/automatic\.py:(.*\.)?_training_step$",
     Stage.BACKWARD: r"torch/(_tensor|autograd/__init__)\.py:(Tensor\.)?(backward|grad)$"
     r"|:autograd::engine::",
     Stage.OPTIMIZER: r"torch/optim/|torch/amp/grad_scaler\.py:(GradScaler\.)?(step|update)$"
@@ -73,8 +73,13 @@ _STATES = {
     r"(.*\.)?_*(wait|join|get|select|acquire)"
     r"|concurrent/futures/_base\.py:|multiprocessing/(connection|queues|pool|synchronize)\.py:"
     r"(.*\.)?_*(wait|get|recv|poll|accept|map)|:(.*\.)?(lock|RLock|SemLock)\.acquire$"
-    r"|:.*SimpleQueue\.get$",
+    r"|:.*SimpleQueue\.get$"
+    r"|ipykernel/(heartbeat|parentpoller)\.py:|zmq/utils/garbage\.py:(.*\.)?run$"
+    r"|ipykernel/iostream\.py:OutStream\._watch_pipe_fd$"
+    r"|.*/launchers/subprocess_script\.py:_ChildProcessObserver\.run$",
 }
+# What runs a notebook's cells is never the program.
+_NOTEBOOK = ("IPython/", "ipykernel/", "jupyter_client/", "tornado/", "traitlets/", "zmq/")
 _NAMELESS = ("<lambda>", "<genexpr>")
 
 
@@ -95,6 +100,8 @@ def traits_of(function: Function) -> bytes:
         kind = _LIBRARY
     elif function.category == "user_annotation" or not function.is_library:
         kind = _OWN
+    elif function.short_file.startswith(_NOTEBOOK):
+        kind = _LIBRARY
     else:
         kind = _INSTALLED if "-packages/" in function.file and not function.is_torchs else _LIBRARY
     return bytes((kind, stage, state, _PRECEDENCE.get(state, 0)))
