@@ -8,8 +8,14 @@
 namespace {
 
 constexpr size_t kStamps = 1 << 16;
-uint64_t stamps[kStamps];
-size_t stamp_count = 0;
+// Threads must not share them, or without the GIL they would measure each other's cache misses.
+#ifdef Py_GIL_DISABLED
+thread_local
+#endif
+    struct {
+    uint64_t values[kStamps];
+    size_t count;
+} stamps;
 
 uint64_t cycles() {
 #ifdef __aarch64__
@@ -24,7 +30,7 @@ uint64_t cycles() {
 PyObject* do_nothing(PyObject*, PyObject* const*, size_t, PyObject*) { return Py_None; }
 
 PyObject* stamp(PyObject*, PyObject* const*, size_t, PyObject*) {
-    static_cast<volatile uint64_t*>(stamps)[stamp_count++ % kStamps] = cycles();
+    static_cast<volatile uint64_t*>(stamps.values)[stamps.count++ % kStamps] = cycles();
     return Py_None;
 }
 

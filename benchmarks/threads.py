@@ -44,7 +44,9 @@ def _added_ns(tool, count):
 def rows(folder, rounds):
     build = "with the GIL" if getattr(sys, "_is_gil_enabled", lambda: True)() else "free-threaded"
     table = []
-    for tool in (tools.Distprof(folder, False), tools.EmptyCallback(folder, False)):
+    for tool in (
+        kind(folder, False) for kind in (tools.Distprof, tools.BareStamp, tools.EmptyCallback)
+    ):
         pairs = [(_added_ns(tool, 1), _added_ns(tool, _THREADS)) for _ in range(rounds)]
         if (calls := tool.recorded_calls()) is not None and calls < (_THREADS + 1) * _CALLS:
             raise SystemExit(f"{tool.name} recorded only {calls:,} calls")

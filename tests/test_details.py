@@ -1,5 +1,6 @@
 """Arguments, results, asyncio tasks, printed lines and modules."""
 
+import json
 import sys
 
 import pytest
@@ -296,4 +297,7 @@ def test_tensors_are_not_read_and_modules_are_named_by_their_path(workspace):
     without_torchs_calls = workspace.exported("trace.distprof", "--exclude-files", "torch")
     operators = without_torchs_calls.named("aten::linear")
     assert "head.0" in {each.parent.name for each in operators}
-    assert "encoder" not in workspace.distprof("report", "trace.json", "--json").stdout.split('"')
+    for traced in ("trace.distprof", "trace.json"):
+        report = json.loads(workspace.distprof("report", traced, "--json").stdout)
+        names = {each["name"] for each in report["operators"] + report["functions"]}
+        assert names & {"aten::linear", "encoder", "distprof.clock"} == {"aten::linear"}

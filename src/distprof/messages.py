@@ -31,3 +31,12 @@ def show(lines: list[str]) -> None:
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
+
+
+def signal_name(number: int) -> str:
+    import signal
+
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

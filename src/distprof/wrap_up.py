@@ -1,5 +1,6 @@
 """What follows a whole run, from the command line or armed: its trace, and a verdict on a crash."""
 
+import contextlib
 import json
 import signal
 import sys
@@ -9,6 +10,12 @@ from distprof.capture import folder, seats
 from distprof.capture.recording import Recording
 from distprof.errors import InputError
 from distprof.options import Given, Options
+
+
+def load_exporter() -> None:
+    """Ahead of time, since a scheduler may leave only seconds after the program's end."""
+    with contextlib.suppress(Exception):  # wrap_up() tries again, and reports it.
+        import distprof.ending  # noqa: F401
 
 
 def wrap_up(recording: Recording, options: Options, status: int, writes_trace: bool) -> None:

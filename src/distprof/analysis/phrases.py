@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import signal
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from distprof import rank_sets
+from distprof import messages, rank_sets
 from distprof.analysis.activity import Activity, Thread
 from distprof.analysis.blocking import Wait
 
@@ -77,7 +76,7 @@ def fate(activity: Activity) -> str:
         return "died"
     if status > 0:
         return f"exited with status {status}"
-    name = signal.Signals(-status).name if -status in signal.Signals else f"signal {-status}"
+    name = messages.signal_name(-status)
     return f"was killed by {name}"
 
 

@@ -18,6 +18,7 @@ from distprof.timeline.torch_columns import Columns
 Entry = dict[str, object]
 
 _OPERATOR_CATEGORIES = ("cpu_op", "Operator")
+_MARKERS = ("ProfilerStep#", "distprof.clock")  # Ranges that are no work of the program's.
 _KERNEL_CATEGORIES = ("kernel", "Kernel")
 _CALL_CATEGORIES = ("python", "c", "gc")
 _PLAIN_TRAITS = bytes(4)
@@ -92,7 +93,7 @@ def _add_hidden_waits(job: Job, source: Source, row: Integers) -> None:
 
 def operators_in(columns: Columns) -> Columns:
     return columns.labelled(
-        lambda category, name: category in _OPERATOR_CATEGORIES and "ProfilerStep#" not in name
+        lambda category, name: category in _OPERATOR_CATEGORIES and not name.startswith(_MARKERS)
     )
 
 

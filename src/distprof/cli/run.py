@@ -1,7 +1,6 @@
 """distprof run [options] -- COMMAND ..."""
 
 import shutil
-import signal
 from pathlib import Path
 
 from distprof import messages
@@ -11,7 +10,7 @@ from distprof.cli.flags import Parser
 from distprof.errors import InputError, reason
 from distprof.export import destination
 from distprof.options import BY_NAME, Options, spent_variables
-from distprof.wrap_up import wrap_up
+from distprof.wrap_up import load_exporter, wrap_up
 
 _USAGE = "distprof run [options] -- COMMAND ..."
 _DESCRIPTION = "Run any command, and trace every Python process that it starts."
@@ -36,7 +35,7 @@ def trace_command(command: list[str], options: Options) -> int:
     variables = children.environment_for(recording.ticket.encode()) | spent_variables()
     watch = helpers.HangWatch(recording.path, recording.output, options)
     try:
-        pid, status = supervisor.supervise(command, variables)
+        pid, status = supervisor.supervise(command, variables, load_exporter)
         if status and recording.ticket.is_reachable():
             deaths.save_exit(str(recording.path), pid, status)
     except OSError as error:
@@ -46,7 +45,6 @@ def trace_command(command: list[str], options: Options) -> int:
         mirror.rescue_for(recording.ticket)
         recording.ticket.close()
     if status < 0 and not options.quiet:
-        name = signal.Signals(-status).name if -status in signal.Signals else f"signal {-status}"
-        messages.say(f"the program was killed by {name}")
+        messages.say(f"the program was killed by {messages.signal_name(-status)}")
     wrap_up(recording, options, status, writes_trace=recording.ends_in_trace)
     return supervisor.end_like(status)

@@ -6,15 +6,20 @@ import os
 import resource
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from distprof.capture import _recorder
 from distprof.cli.signal_relay import WATCHED, SignalRelay, take_pending_signals
 
 
-def supervise(command: list[str], variables: Mapping[str, str]) -> tuple[int, int]:
-    """Returns the program's pid, and its exit status or minus the signal that killed it."""
+def supervise(
+    command: list[str], variables: Mapping[str, str], meanwhile: Callable[[], None]
+) -> tuple[int, int]:
+    """Returns the program's pid, and its exit status or minus the signal that killed it.
+
+    Signals wait for `meanwhile`, which runs once the program has begun and must be brief.
+    """
     previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, WATCHED)
     previous_on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     supervisor_pid = os.getpid()
@@ -39,7 +44,9 @@ def supervise(command: list[str], variables: Mapping[str, str]) -> tuple[int, in
                 raise
             program = start("/bin/sh", *command)  # As shells do for a script with no #! line.
         _let_go_of_streams()
-        return program.pid, SignalRelay(program, command).run_until_exit()
+        relay = SignalRelay(program, command)
+        meanwhile()
+        return program.pid, relay.run_until_exit()
     finally:
         take_pending_signals()  # They were meant for the program.
         signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
