@@ -43,6 +43,8 @@ public:
             if (count <= 0) break;
             done += static_cast<size_t>(count);
         }
+        // On aarch64 a system call does not keep later reads behind this one.
+        __atomic_thread_fence(__ATOMIC_ACQUIRE);
         return done;
     }
 

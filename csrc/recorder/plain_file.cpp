@@ -48,6 +48,8 @@ bool PlainFile::read(size_t offset, void* destination, size_t bytes) const {
         if (count < 0 && errno != EINTR) throw_errno(errno);
         if (count > 0) done += static_cast<size_t>(count);
     }
+    // On aarch64 a system call does not keep later reads behind this one.
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
     return true;
 }
 
