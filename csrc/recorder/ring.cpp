@@ -1,5 +1,7 @@
 #include "recorder/ring.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -188,7 +190,9 @@ bool Ring::drop_behind() noexcept {
     for (size_t first = 0, end = 1; first < offsets.size(); ++end) {
         if (end < offsets.size() && offsets[end] == offsets[end - 1] + format::kChunkBytes)
             continue;
-        file_.drop_pages(offsets[first], (end - first) * format::kChunkBytes);
+        // Chunks share pages of 64 kB. Each goes with the chunk that it ends in, or it never would.
+        const size_t shared = offsets[first] % static_cast<size_t>(getpagesize());
+        file_.drop_pages(offsets[first] - shared, shared + (end - first) * format::kChunkBytes);
         first = end;
     }
     return has_more;
