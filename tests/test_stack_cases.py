@@ -2,10 +2,11 @@
 
 import ast
 import sys
+from importlib.util import find_spec
 
 import pytest
 
-from support.workspace import CASES
+from support.workspace import CASES, torch_version
 
 UNDER_TRACER = """
     import runpy, sys
@@ -28,6 +29,8 @@ def cases():
     for path in sorted((CASES / "stack").glob("*.py")):
         marks = [pytest.mark.torch] * ("torch" in expectation(path)["needs"])
         marks += [pytest.mark.monitoring] * ("sys.monitoring." in path.read_text())
+        if path.stem == "torch_library_gloo" and find_spec("torch") and torch_version() < (2, 14):
+            marks.append(pytest.mark.skip("even untraced, this torch can deadlock in it"))
         yield pytest.param(path, id=path.stem, marks=marks)
 
 
