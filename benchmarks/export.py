@@ -44,7 +44,7 @@ def _plain_write_seconds(path, size):
 
 
 def rows(folder, rounds):
-    table = []
+    table, smaller_peaks = [], {}
     for n, calls in _CALLS.items():
         recording = _record(folder, n)
         recorded_bytes = sum(file.stat().st_size for file in recording.iterdir())
@@ -65,6 +65,9 @@ def rows(folder, rounds):
                     "seconds": extremes(times, 2),
                     "a plain write, seconds": extremes(floors, 2),
                     "peak MB": round(max(peaks)),
+                    "memory, of the smaller": round(
+                        max(peaks) / smaller_peaks.setdefault(suffix, max(peaks)), 2
+                    ),
                 }
             )
             output.unlink()

@@ -37,6 +37,11 @@ def _traced_ns(tool, run):
         tool.stop()
 
 
+def _require(name, recorded, expected):
+    if recorded < _LEAST_RECORDED_SHARE * expected:
+        raise SystemExit(f"{name} recorded {recorded:,} of {expected:,} calls")
+
+
 def measure(run, tools, rounds):
     """The calls are counted in what the last round recorded."""
     run()
@@ -52,7 +57,12 @@ def measure(run, tools, rounds):
     for tool in tools:
         calls = tool.recorded_calls()
         timings.recorded[tool.name] = calls = calls and calls // 2
-        is_short = calls is not None and calls < _LEAST_RECORDED_SHARE * timings.python_calls
-        if is_short and not tool.may_drop:
-            raise SystemExit(f"{tool.name} recorded {calls:,} of {timings.python_calls:,} calls")
+        if calls is not None and not tool.may_drop:
+            _require(
+                tool.name,
+                tool.python_calls // 2 if tool.python_calls else calls,
+                timings.python_calls,
+            )
+    if timings.recorded.get("VizTracer") and "distprof" in timings.recorded:  # For the C calls.
+        _require("distprof", timings.recorded["distprof"], timings.recorded["VizTracer"])
     return timings

@@ -4,6 +4,7 @@ A thread that `blocked` slept in a page fault or on a lock. One that was `preemp
 to another thread, which may be distprof's. The rest lost the virtual core itself.
 """
 
+import re
 import resource
 import time
 from collections import Counter
@@ -48,9 +49,13 @@ def _watch(name, seconds):
 
 
 def rows(folder, minutes):
-    tracer = distprof.Tracer(folder / "stalls.json")
+    tracer = distprof.Tracer(folder / "stalls.json", max_events=1000, quiet=True)
     untraced = _watch("untraced", minutes * 60)
     tracer.start()
     traced = _watch("traced", minutes * 60)
     tracer.stop()
+    if not re.search(rb'"overwritten_calls": ?[1-9]', tracer.save().read_bytes()):
+        raise SystemExit("the ring did not wrap")
+    for run in (untraced, traced):
+        run["preempted, beyond untraced"] = max(run["preempted"] - untraced["preempted"], 0)
     return [untraced, traced]

@@ -39,6 +39,13 @@ _TARGETS = [
         "million slices a second",
         {"format": ".json", "calls": 18_454_929},
     ),
+    (
+        "Export, memory at ten times the size",
+        1.2,
+        "export",
+        "memory, of the smaller",
+        {"format": ".json"},
+    ),
     ("Recording, bytes per call", 17, "export", "recorded bytes per call", {}),
     *(
         (f"Eight threads, {build}", 1.2, "threads", "eight of one", picks)
@@ -47,6 +54,13 @@ _TARGETS = [
     ),
     ("Pauses over 1 ms, blocked", 0, "stalls", "blocked", {"run": "traced"}),
     ("Pauses over 1 ms, in a page fault", 0, "stalls", "page fault", {"run": "traced"}),
+    (
+        "Pauses over 1 ms, preempted, beyond untraced",
+        0,
+        "stalls",
+        "preempted, beyond untraced",
+        {"run": "traced"},
+    ),
     ("import distprof, ms", 15, "start-up", "added, ms", {"command": "import distprof"}),
     ("python -m distprof -c pass, ms", 150, "start-up", "added, ms", {"command": "-m distprof"}),
     ("Standby's start, ms", 20, "start-up", "added, ms", {"command": "standby, the first rank"}),
@@ -77,4 +91,6 @@ def rows(results):
                     "met": "yes" if is_met else "no",
                 }
             )
+        elif benchmark in results:
+            table.append({"measure": measure, "target": "", "measured": "", "met": "not measured"})
     return table

@@ -32,6 +32,7 @@ def count_in(path, pattern):
 class Tool:
     module = "sys"
     may_drop = False
+    python_calls = None  # Among recorded_calls(), if the tool tells them apart.
 
     @classmethod
     def is_installed(cls):
@@ -117,7 +118,8 @@ class Distprof(Tool):
             raise SystemExit(f"{self.name} lost events")
         if self.log_torch and not count_in(path, rb'"cpu_op"'):
             raise SystemExit(f"{self.name} recorded no operators")
-        return count_in(path, rb'"cat":"(python|c)"')
+        self.python_calls = count_in(path, rb'"cat":"python"')
+        return self.python_calls + count_in(path, rb'"cat":"c"')
 
 
 class DistprofWithTorch(Distprof):

@@ -43,10 +43,11 @@ def test_a_tool_that_records_nothing_fails_the_run(workspace, pytestconfig):
 def test_a_target_is_judged_by_its_worst_row(harness):
     def export(speed, size):
         row = {"format": ".json", "calls": 18_454_929, "recorded bytes per call": size}
-        return row | {"million slices a second": {"median": speed}}
+        return row | {"memory, of the smaller": 1, "million slices a second": {"median": speed}}
 
     rows = harness("targets").rows({"export": [export(9, 12), export(11, 16)]})
     assert [list(row.values())[1:] for row in rows] == [
         ["at least 10", 9, "no"],
+        ["at most 1.2", 1, "yes"],
         ["at most 17", 16, "yes"],
     ]

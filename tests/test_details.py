@@ -1,6 +1,7 @@
 """Arguments, results, asyncio tasks, printed lines and modules."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -116,6 +117,49 @@ def test_interrupt_during_a_repr_reaches_the_program(workspace):
     assert [each.callers() for each in trace.named("after")] == [["<module>"]] * 2
 
 
+def test_no_exception_of_a_signal_handler_is_swallowed(workspace):
+    source = """
+        import distprof, signal
+        def expire(number, frame): raise TimeoutError
+        def work(a, b): return print(end="")
+        signal.signal(signal.SIGALRM, expire)
+        for _ in range(100):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    work(1, [2]), distprof.instant("mark", a=1), distprof.counter("value", 1)
+                for _ in range(10_000): work(1, 2)
+                print("lost")
+            except TimeoutError: pass
+    """
+    workspace.traced(source, "--log-func-args", "--log-func-retval", "--log-print")
+    assert workspace.last.stdout == ""
+
+
+def test_failed_repr_keeps_nothing_alive_and_odd_code_is_no_fault(workspace):
+    source = """
+        import gc, weakref
+        gc.disable()
+        class Half:
+            def __init__(self, n): self.n = n
+            def __repr__(self): return f"Half({self.n})"
+        def step():
+            local = set()
+            Half(1)
+            return weakref.ref(local)
+        step.__code__ = step.__code__.replace(co_name="")
+        print(step()())
+        def dive():
+            try: dive()
+            except RecursionError: print("x")
+        dive()
+    """
+    workspace.traced(source, "--quiet", "--log-func-args", "--log-print")
+    plain = workspace.run(sys.executable, "program.py")
+    assert (workspace.last.stdout.split()[:2], workspace.last.stderr) == (["None", "x"], "")
+    assert workspace.last.stdout.count("\n") == plain.stdout.count("\n")
+
+
 def test_inner_tracer_adds_details_to_its_block_alone(workspace):
     source = """
         from distprof import Tracer
@@ -182,7 +226,7 @@ def test_tasks_beyond_a_thousand_stay_on_their_thread(workspace):
 
 def test_printed_lines_and_log_records_are_marked_once_and_still_written(workspace):
     source = """
-        import io, logging, sys
+        import io, logging.handlers, queue, sys
         from distprof import Tracer
         class Counted:
             calls = 0
@@ -199,6 +243,12 @@ def test_printed_lines_and_log_records_are_marked_once_and_still_written(workspa
             print("elsewhere", file=io.StringIO())
             logging.getLogger("train").warning("bad %s", Counted())
             logging.debug("unseen")
+            relay = logging.getLogger("relay")
+            relay.propagate, waiting = False, queue.Queue()
+            relay.addHandler(logging.handlers.QueueHandler(waiting))
+            relay.info("one"), relay.info("two")
+            listener = logging.handlers.QueueListener(waiting, logging.StreamHandler())
+            listener.start(), listener.stop()
             print("unended", end="")
         print(Counted.calls, "write" in vars(sys.stdout))
     """
@@ -206,17 +256,20 @@ def test_printed_lines_and_log_records_are_marked_once_and_still_written(workspa
     trace = workspace.self_traced(source, "log")
     assert (workspace.last.stdout, workspace.last.stderr) == (plain.stdout, plain.stderr)
     out = {"stream": "stdout"}
-    assert instants(trace)[:5] == [
+    marked = [each for each in instants(trace) if each[0] != "unended"]
+    assert marked == [
         ("loss=value", out),
         ("two", out),
         ("lines", out),
         ("100%", {"stream": "stderr"}),
         ("bad value", {"logger": "train", "level": "WARNING"}),
+        ("one", {"logger": "relay", "level": "INFO"}),
+        ("two", {"logger": "relay", "level": "INFO"}),
     ]
 
 
 TORCH = """
-    import collections, dataclasses, gc, weakref
+    import array, collections, dataclasses, gc, weakref
     import torch
     from torch import nn
     from distprof import Tracer
@@ -239,7 +292,10 @@ TORCH = """
             self.head = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
         def training_step(self, x):
             return nn.MSELoss()(self.head[:1](self.encoder(x)), x)
-    def take(value): pass
+    class Lazy:
+        def __init__(self, x): self.get = lambda: x
+        def __repr__(self): return repr(self.get())
+    def take(value): return value
 
     watched = torch.ones(2, 3).as_subclass(Watched)
     model, graphs = Model(), []
@@ -253,8 +309,11 @@ TORCH = """
     compiled = torch.compile(broken, backend=backend)
     compiled(torch.ones(4))
     untraced, _ = len(graphs), torch._dynamo.reset()
+    frames = torch._dynamo.utils.counters["frames"]
+    untraced_frames = frames["total"]
     with Tracer("compiled.json", with_modules=True, log_func_args=True, log_print=True):
         compiled(torch.ones(4))
+        assert frames["total"] == 2 * untraced_frames
         torch.compile(lambda x: torch._dynamo.graph_break() or x, backend=backend)(model)
     assert len(graphs) == 2 * untraced
 
@@ -263,6 +322,9 @@ TORCH = """
         for value in watched, {"x": [watched]}, Batch(watched), Holder(watched), pair, model:
             take(value)
         take(torch.empty(5, dtype=torch.int8, device="meta"))
+        take(torch.ones(9).untyped_storage()), take(Lazy(watched))
+        take(array.array("b", bytes(10**6)))
+        torch.jit.trace(lambda x: take(x) + 1, torch.ones(2), check_trace=False)
         model.training_step(torch.ones(1, 2, 4))
         alive = weakref.ref(model)
         torch._dynamo.reset()
@@ -276,9 +338,11 @@ TORCH = """
 def test_tensors_are_not_read_and_modules_are_named_by_their_path(workspace):
     trace = workspace.self_traced(TORCH)
     assert workspace.last.stdout == ""
-    assert "warning" not in workspace.last.stderr
+    assert "distprof: warning" not in workspace.last.stderr
+    assert "TracerWarning" not in workspace.last.stderr
     tensor = "Watched((2, 3), torch.float32, cpu)"
-    assert [each.args["func_args"]["value"] for each in trace.named("take")] == [
+    texts = (each.args["func_args"]["value"] for each in trace.named("take"))
+    assert [re.sub("<function.*>", "...", text) for text in texts] == [
         tensor,
         f"{{'x': [{tensor}]}}",
         f"Batch(x={tensor})",
@@ -286,6 +350,10 @@ def test_tensors_are_not_read_and_modules_are_named_by_their_path(workspace):
         f"Pair(x={tensor}, n=1)",
         "<Model>",
         "Tensor((5,), torch.int8, meta)",
+        "<UntypedStorage>",
+        "Lazy(get=...)",
+        "<array>",
+        "Tensor((2,), torch.float32, cpu)",
     ]
     attention = trace.only("encoder.layers.3.self_attn")
     assert (attention.category, attention.args) == ("module", {"class": "MultiheadAttention"})

@@ -62,3 +62,35 @@ def test_profiler_from_before_the_start_is_handed_back_at_the_stop(workspace):
     """
     assert workspace.self_traced(source).counts["work"] == 1
     assert workspace.last.stdout == "[3]\n"
+
+
+def test_signal_or_exception_for_a_blocked_thread_does_not_stop_the_others(workspace):
+    source = """
+        import ctypes, signal, threading, time
+        libc, barrier = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+        libc.pthread_barrier_init(barrier, None, 2)
+        signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+        def call(): pass
+        def work():
+            time.sleep(0.1)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            end = time.monotonic() + 0.1
+            while time.monotonic() < end: call()
+            libc.pthread_barrier_wait(barrier)
+        threading.Thread(target=work).start()
+        libc.pthread_barrier_wait(barrier)
+
+        def wait():
+            try:
+                libc.pthread_barrier_wait(barrier)
+                while True: call()
+            except KeyError: print("raised")
+        (thread := threading.Thread(target=wait)).start()
+        time.sleep(0.1)
+        arguments = ctypes.c_ulong(thread.ident), ctypes.py_object(KeyError)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(*arguments)
+        call()
+        libc.pthread_barrier_wait(barrier)
+    """
+    workspace.traced(source)
+    assert workspace.last.stdout == "handled\nraised\n"

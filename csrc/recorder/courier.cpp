@@ -10,6 +10,7 @@
 #include "recorder/background_task.h"
 #include "recorder/doorbell.h"
 #include "recorder/python_object.h"
+#include "recorder/stuck_breaker.h"
 
 namespace distprof::courier {
 namespace {
@@ -75,6 +76,7 @@ void park_if_ended(Function function) {
 void deliver(const Shift& shift) {
     PyGILState_STATE gil{};
     park_if_ended([&] { gil = PyGILState_Ensure(); });
+    stuck_breaker::release();
     PyObject* callback = delivered_to;
     if (callback && !shift.is_over && state->is_summoned.exchange(false)) {
         const CollectionsHeldOff held_off;

@@ -6,6 +6,7 @@
 #include "recorder/clock.h"
 #include "recorder/courier.h"
 #include "recorder/plain_file.h"
+#include "recorder/stuck_breaker.h"
 
 namespace distprof {
 namespace {
@@ -32,7 +33,7 @@ void Lookout::look(int64_t now_ns) {
     if (int64_t due = wake_ns_; now_ns >= due && wake_ns_.compare_exchange_strong(due, INT64_MAX)) {
         courier::summon();
     }
-    if (wakes_soon_.exchange(false)) courier::summon();
+    if (wakes_soon_.exchange(false) || stuck_breaker::look()) courier::summon();
     if (const uint32_t word = parents_word(); std::exchange(last_parents_word_, word) != word) {
         courier::summon();
     }

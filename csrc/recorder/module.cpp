@@ -20,6 +20,7 @@
 #include "recorder/threads.h"
 #include "recorder/torch_memory.h"
 #include "recorder/torch_ranges.h"
+#include "recorder/uncompiled_call.h"
 
 namespace py = pybind11;
 using namespace distprof;
@@ -105,6 +106,11 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     });
     module.def("configure_details",
                [](const py::object& chooser) { details::configure(chooser.ptr()); });
+    module.def("followed_write", [](const py::object& write, const py::function& after) {
+        PyObject* followed = make_followed_write(write.ptr(), after.ptr());
+        if (!followed) throw py::error_already_set();
+        return py::reinterpret_steal<py::object>(followed);
+    });
     module.def("variable", variable_of);
     module.def("die_with_parent", die_with_parent);
     module.def("skip_exit_handlers", skip_exit_handlers);

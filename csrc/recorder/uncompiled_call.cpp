@@ -16,7 +16,27 @@ Owned dynamo_switch() {
     return found;
 }
 
+PyObject* write_and_tell(PyObject* functions, PyObject* const* arguments, Py_ssize_t count,
+                         PyObject* names) {
+    PyObject* result = PyObject_Vectorcall(PyTuple_GET_ITEM(functions, 0), arguments,
+                                           static_cast<size_t>(count), names);
+    if (!result || !count) return result;
+    PyThreadState_EnterTracing(PyThreadState_Get());
+    const bool is_well = bool(call_uncompiled(PyTuple_GET_ITEM(functions, 1), {arguments[0]}));
+    PyThreadState_LeaveTracing(PyThreadState_Get());
+    if (!is_well) Py_CLEAR(result);
+    return result;
+}
+
 }  // namespace
+
+PyObject* make_followed_write(PyObject* write, PyObject* after) {
+    static PyMethodDef definition{
+        "write", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(write_and_tell)),
+        METH_FASTCALL | METH_KEYWORDS, nullptr};
+    const Owned functions(PyTuple_Pack(2, write, after));
+    return functions ? PyCFunction_New(&definition, functions.get()) : nullptr;
+}
 
 Owned call_uncompiled(PyObject* function, std::initializer_list<PyObject*> arguments) {
     const Owned setter = dynamo_switch();

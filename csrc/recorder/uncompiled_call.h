@@ -13,4 +13,7 @@ namespace distprof {
 // A lack of stack or memory costs the call, and gives None: the program itself had enough.
 Owned call_uncompiled(PyObject* function, std::initializer_list<PyObject*> arguments);
 
+// A new builtin that calls `write`, and then gives its argument to `after`, unseen by any tool.
+PyObject* make_followed_write(PyObject* write, PyObject* after);
+
 }  // namespace distprof

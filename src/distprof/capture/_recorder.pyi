@@ -103,6 +103,11 @@ def mark(kind: int, name: bytes, arguments: bytes, span_id: int, span_start_tick
 def configure_details(chooser: object, /) -> None:
     """See csrc/recorder/details.h. Earlier choices are forgotten."""
 
+def followed_write(
+    write: Callable[[str], object], after: Callable[[Any], None], /
+) -> Callable[[str], object]:
+    """See csrc/recorder/uncompiled_call.h."""
+
 def variable(frame: FrameType, name: str, /) -> Any:
     """Raises NameError."""
 

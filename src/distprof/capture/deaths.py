@@ -12,8 +12,10 @@ from distprof.capture.call_after import call_after
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import CodeType
     from typing import Any
 
+_HAS_STAR, _HAS_TWO_STARS = 0x4, 0x8  # Of co_flags.
 _DEEPEST = 100
 _LONGEST_TEXT = 300
 
@@ -23,15 +25,21 @@ _is_watching_spawn = False
 def is_from_signal_handler(error: BaseException) -> bool:
     """One can run anywhere. It is known by its argument, the frame that it interrupted."""
     traceback = error.__traceback__
-    while traceback:
-        frame, traceback = traceback.tb_frame, traceback.tb_next
-        for value in frame.f_locals.values():
-            if (
-                frame.f_back
-                and (value[-1] if type(value) is tuple and value else value) is frame.f_back
-            ):
+    while traceback := traceback and traceback.tb_next:  # The first is the frame that caught it.
+        frame = traceback.tb_frame
+        for name in parameters_of(frame.f_code) if frame.f_back else ():
+            try:
+                value = _recorder.variable(frame, name)
+            except NameError:
+                continue
+            if (value[-1] if type(value) is tuple and value else value) is frame.f_back:
                 return True
     return False
+
+
+def parameters_of(code: CodeType) -> tuple[str, ...]:
+    starred = bool(code.co_flags & _HAS_STAR) + bool(code.co_flags & _HAS_TWO_STARS)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
 
 
 def uncaught_exception() -> BaseException | None:

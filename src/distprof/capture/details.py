@@ -6,6 +6,7 @@ only built-in modules.
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _AT_START, _AT_RETURN, _AT_TURN, _IS_MODULE, _HAS_ARGUMENTS, _HAS_RESULT, _IS_RECORD = (
     1 << bit for bit in range(7)
 )
-_IS_FUNCTION, _HAS_STAR, _HAS_TWO_STARS, _IS_COROUTINE = 0x1, 0x4, 0x8, 0x80  # Of co_flags.
+_IS_FUNCTION, _IS_COROUTINE = 0x1, 0x80  # Of co_flags.
 _MOST_ARGUMENTS = 32
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 
@@ -82,7 +83,9 @@ class Details:
 
     @_harmless
     def on_start(self, frame: FrameType, choice: int, _: None) -> None:
-        if choice & _HAS_ARGUMENTS and (names := _parameters_of(frame)):
+        if choice & _HAS_ARGUMENTS and (
+            names := deaths.parameters_of(frame.f_code)[:_MOST_ARGUMENTS]
+        ):
             texts = {name: text_of(_recorder.variable(frame, name)) for name in names}
             mark_records.add_to_call({"func_args": texts})
         if choice & _IS_MODULE:
@@ -104,7 +107,8 @@ class Details:
             # Formatting it ourselves would run the program's __str__ methods a second time.
             record = _recorder.variable(frame, "self")
             identity = record.created, record.lineno, record.thread
-            if identity != self._last_record:  # Each handler formats it.
+            # Each handler formats it, and a queue's listener does so on another thread.
+            if identity != self._last_record and record.thread in (None, _thread.get_ident()):
                 self._last_record = identity
                 mark_records.add_instant(value, {"logger": record.name, "level": record.levelname})
 
@@ -112,7 +116,7 @@ class Details:
         code = frame.f_code
         if not code.co_flags & _IS_FUNCTION or module.partition(".")[0] == "distprof":
             return False
-        if code.co_name[0] == "<" and code.co_name != "<lambda>":
+        if code.co_name.startswith("<") and code.co_name != "<lambda>":
             return False  # A comprehension.
         names = code.co_name, code.co_qualname
         return any(
@@ -143,14 +147,6 @@ def _matches(name: str, pattern: str) -> bool:
             return False
         rest = rest[rest.index(part) + len(part) :]
     return rest.endswith(parts[-1])
-
-
-def _parameters_of(frame: FrameType) -> tuple[str, ...]:
-    code = frame.f_code
-    starred = bool(code.co_flags & _HAS_STAR) + bool(code.co_flags & _HAS_TWO_STARS)
-    return code.co_varnames[
-        : min(code.co_argcount + code.co_kwonlyargcount + starred, _MOST_ARGUMENTS)
-    ]
 
 
 current = Details()

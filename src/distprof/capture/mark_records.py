@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 
 from distprof import messages
-from distprof.capture import _recorder
+from distprof.capture import _recorder, deaths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,13 +56,19 @@ def add_counter(name: object, value: Any) -> None:
     encoded_name = _utf8(_text(name))
     try:
         number = float(value.item() if hasattr(value, "item") else value)
-    except Exception:
+    except Exception as error:
+        _pass_on_if_signalled(error)
         number = _INFINITY
     if abs(number) < _INFINITY:
         _recorder.mark(_recorder.COUNTER, encoded_name, b'{"value":%r}' % number, 0, 0)
     elif encoded_name not in _bad_counters:
         _bad_counters.add(encoded_name)
         messages.warn(f"counter {_text(name)!r} leaves out values that are not finite numbers.")
+
+
+def _pass_on_if_signalled(error: Exception) -> None:
+    if deaths.is_from_signal_handler(error):
+        raise error
 
 
 def _utf8(text: str) -> bytes:
@@ -76,7 +82,8 @@ def _type_text(value: object) -> str:
 def _text(value: object) -> str:
     try:
         text = str(value)
-    except Exception:
+    except Exception as error:
+        _pass_on_if_signalled(error)
         text = _type_text(value)
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
 
@@ -117,7 +124,8 @@ def _encode(arguments: Mapping[str, object]) -> bytes:
         for candidate in (value, _type_text(value)):
             try:
                 field = _utf8(f"{_quoted(key)}:{_json(candidate, 0)}")
-            except Exception:
+            except Exception as error:
+                _pass_on_if_signalled(error)
                 continue
             if len(field) < room:
                 fields.append(field)

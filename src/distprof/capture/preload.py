@@ -24,8 +24,7 @@ TO_JOIN = f"""
     capture.collectives capture.family capture.loader_workers capture.torch_files
     capture.mark_records capture.torch_callbacks capture.torch_budget capture.torch_keeper
     capture.torch_events capture.demand capture.tool_ids {_EVENTS} capture.hook
-    capture.request
-    capture.steps capture.torch_switch capture.director capture.session
+    capture.request capture.steps capture.torch_switch capture.director capture.session
 """
 TO_ARM = """
     option_values options capture.lean capture.lean_json capture.standby capture.helpers

@@ -8,7 +8,7 @@ from __future__ import annotations
 import _thread
 import sys
 
-from distprof.capture import mark_records
+from distprof.capture import _recorder, mark_records
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,26 +24,25 @@ class _Follower:
         self._write = stream.write
         self._was_replaced = "write" in vars(stream)
         self._lines: dict[int, str] = {}  # What each thread has begun.
-        stream.write = self.write
+        self._followed = stream.write = _recorder.followed_write(self._write, self._note)
 
-    def write(self, text: str) -> object:
-        written = self._write(text)
+    def _note(self, text: object) -> None:
         if (
-            self in _followers
-            and isinstance(text, str)
-            and not _is_marked_elsewhere(sys._getframe().f_back)
+            self not in _followers
+            or not isinstance(text, str)
+            or _is_marked_elsewhere(sys._getframe().f_back)
         ):
-            thread = _thread.get_ident()
-            *lines, rest = (self._lines.pop(thread, "") + text).split("\n")
-            for line in lines:
-                self._mark(line)
-            if rest:
-                self._lines[thread] = _as_shown(rest)[:_LONGEST_LINE]
-        return written
+            return
+        thread = _thread.get_ident()
+        *lines, rest = "".join((self._lines.pop(thread, ""), text)).split("\n")
+        for line in lines:
+            self._mark(line)
+        if rest:
+            self._lines[thread] = _as_shown(rest)[:_LONGEST_LINE]
 
     def remove(self) -> None:
         self._mark(self._lines.get(_thread.get_ident(), ""))
-        if vars(self._stream).get("write") != self.write:
+        if vars(self._stream).get("write") is not self._followed:
             return  # Another wrapper now calls this one.
         if self._was_replaced:
             self._stream.write = self._write

@@ -13,17 +13,19 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-LONGEST_TEXT = 200
+_LONGEST_TEXT = 200
 _DEEPEST = 3
 _MOST_OBJECTS_SEARCHED = 200
+_MOST_BYTES = 1 << 16
 _BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
-# What these refer to is no part of a repr.
-_OPAQUE = (type, type(sys), type(lambda: None), type(len))
+_FUNCTION = type(lambda: None)
+# What these refer to is no part of a repr, unless it is a function's closure.
+_OPAQUE = (type, type(sys), _FUNCTION, type(len))
 
 
 def text_of(value: object) -> str:
     text = _guarded_text(value, 0)
-    return text if len(text) <= LONGEST_TEXT else text[: LONGEST_TEXT - 3] + "..."
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
 
 
 def _guarded_text(value: object, depth: int) -> str:
@@ -41,13 +43,17 @@ def _text(value: Any, depth: int) -> str:
     if value is None or kind in (bool, int, float, complex):
         return repr(value)
     if kind in (str, bytes, bytearray):
-        return repr(value[:LONGEST_TEXT])
+        return repr(value[:_LONGEST_TEXT])
+    if issubclass(kind, _OPAQUE):
+        return repr(value)
     if issubclass(kind, _class_in("torch", "Tensor")):
-        return tensor_text(value)
+        return _tensor_text(value)
     if issubclass(kind, _class_in("numpy", "ndarray")):
         return f"{kind.__name__}({value.shape}, {value.dtype})"
     is_plain_container = kind is dict or kind in _BRACKETS
-    is_bare = kind.__repr__ is object.__repr__ or issubclass(kind, _class_in("torch.nn", "Module"))
+    is_bare = kind.__repr__ is object.__repr__ or issubclass(
+        kind, (_class_in("torch.nn", "Module"), _storages())
+    )
     if not (is_plain_container or is_bare or _may_hold_tensor(value)):
         return repr(value)
     if is_bare or depth == _DEEPEST:
@@ -90,15 +96,29 @@ def _joined(texts: Iterable[str]) -> str:
     joined = ""
     for text in texts:
         joined += ", " * bool(joined) + text
-        if len(joined) > LONGEST_TEXT:
+        if len(joined) > _LONGEST_TEXT:
             break
     return joined
 
 
-def tensor_text(tensor: Any) -> str:
-    # A subclass, or a mode such as a FLOP counter, would otherwise be told of each attribute.
-    with sys.modules["torch"]._C.DisableTorchFunction():
-        return f"{type(tensor).__name__}({tuple(tensor.shape)}, {tensor.dtype}, {tensor.device})"
+def _tensor_text(tensor: Any) -> str:
+    native = sys.modules["torch"]._C
+    script_trace = native._get_tracing_state()  # torch.jit.trace would record the shape's use.
+    # A subclass, or a mode such as a FLOP counter, would be told of each attribute.
+    with native.DisableTorchFunction():
+        try:
+            if script_trace:
+                native._set_tracing_state(None)
+            return (
+                f"{type(tensor).__name__}({tuple(tensor.shape)}, {tensor.dtype}, {tensor.device})"
+            )
+        finally:
+            if script_trace:
+                native._set_tracing_state(script_trace)
+
+
+def _storages() -> tuple[type | tuple[()], ...]:
+    return _class_in("torch", "UntypedStorage"), _class_in("torch", "TypedStorage")
 
 
 def _class_in(module: str, name: str) -> type | tuple[()]:
@@ -108,14 +128,18 @@ def _class_in(module: str, name: str) -> type | tuple[()]:
 
 def _may_hold_tensor(value: object) -> bool:
     """Its own repr would print that. A large object is not searched, and its repr may be slow."""
-    tensor, found, seen = _class_in("torch", "Tensor"), [value], {id(value)}
+    tensors, found, seen = (_class_in("torch", "Tensor"), _storages()), [value], {id(value)}
     for each in found:
-        kind = type(each)
-        if issubclass(kind, tensor) or len(found) > _MOST_OBJECTS_SEARCHED:
+        kind: Any = type(each)
+        if issubclass(kind, tensors) or len(found) > _MOST_OBJECTS_SEARCHED:
             return True
-        if kind in (dict, *_BRACKETS) and len(each) > _MOST_OBJECTS_SEARCHED:  # type: ignore[arg-type]
+        if issubclass(kind, _OPAQUE):
+            parts: Iterable[object] = (each.__closure__ or ()) if kind is _FUNCTION else ()  # type: ignore[attr-defined]
+        # A size that is worked out in Python may be slow too.
+        elif type(kind.__sizeof__) is type(list.__sizeof__) and kind.__sizeof__(each) > _MOST_BYTES:
             return True
-        parts = () if issubclass(kind, _OPAQUE) else gc.get_referents(each)
+        else:
+            parts = gc.get_referents(each)
         for part in itertools.islice(parts, _MOST_OBJECTS_SEARCHED + 1):
             if id(part) not in seen:
                 seen.add(id(part))
