@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.envs/node/bin
 
-.PHONY: demo test lint format matrix bench clean node browser
+.PHONY: demo test lint format matrix aarch64 bench clean node browser
 .NOTPARALLEL:
 
 demo: .venv/.distprof .venv/.torch
@@ -30,6 +30,9 @@ format: .venv/.lint
 
 matrix: .venv/.torch .venv/.test node
 	scripts/test-matrix $(ONLY)
+
+aarch64: .venv/.distprof .venv/.test
+	scripts/test-aarch64 $(ARGS)
 
 bench:
 	scripts/bench $(ARGS)

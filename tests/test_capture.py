@@ -23,7 +23,8 @@ def train():
         if os.path.exists("stick-" + os.environ.get("RANK", "")): stuck_here()
 thread = threading.Thread(target=train)
 thread.start(), thread.join()
-print(sys.monitoring.get_events(4))
+if sys.version_info >= (3, 12): print(sys.monitoring.get_events(4))
+else: print(+bool(distprof.capture.marks.records))
 """
 
 
@@ -46,7 +47,9 @@ def capture(workspace, *flags):
     return workspace.trace("now.json")
 
 
-@pytest.mark.parametrize("mode", ["standby", "light", "full"])
+@pytest.mark.parametrize(
+    "mode", ["standby", pytest.param("light", marks=pytest.mark.monitoring), "full"]
+)
 def test_captures_are_complete_and_the_job_goes_back_to_its_mode(workspace, mode):
     jobs = start_job(workspace, mode, ranks=2)
     last_step = -1
@@ -122,7 +125,7 @@ def test_only_a_whole_private_request_is_obeyed(workspace):
     (job,) = start_job(workspace)
     request = workspace / "trace.distprof" / "capture-request"
     assert request.stat().st_mode & 0o077 == request.parent.stat().st_mode & 0o077 == 0
-    whole = b"abc 2,0,0,0,0,999000000000,0 9000000000000000000\n"
+    whole = b"abc 2,0,0,0,0,999000000000,0,0, 9000000000000000000\n"
 
     def mode_after(line, permissions):
         request.write_bytes(b"")
@@ -167,6 +170,7 @@ def test_capture_needs_one_length(workspace, flags):
 
 
 @pytest.mark.torch
+@pytest.mark.monitoring
 def test_capture_with_torch_of_ranks_that_train_together(workspace, forker):
     forker.start(
         workspace,
@@ -195,3 +199,22 @@ def test_capture_with_torch_of_ranks_that_train_together(workspace, forker):
         assert {len(first), len(second)} <= {4, 5} and first[-4:] == second[-4:]
     assert capture(workspace, "--seconds", 0.2, "--log-torch").counts["aten::linear"]
     assert "warning" not in workspace.output() and "rror" not in workspace.output().lower()
+
+
+def test_details_reach_a_worker_that_was_already_running(workspace):
+    source = """
+        import os, time, distprof
+        from distprof.capture import loader_workers
+        def fetch(index): time.sleep(0.005)
+        if not os.fork():
+            loader_workers.is_worker = True
+            while not os.path.exists("stop"): fetch(7)
+            os._exit(0)
+        print(flush=True)
+        while not os.path.exists("stop"): time.sleep(0.01), distprof.step()
+    """
+    start_job(workspace, source=source)
+    workspace.distprof("capture", "--seconds", 1, "--log-funcs", "fetch", "-o", "now.json")
+    assert {"func_args": {"index": "7"}} in [
+        e.args for e in workspace.trace("now.json").named("fetch")
+    ]

@@ -110,7 +110,7 @@ def test_lingering_child_holds_up_nothing_and_stops_tracing(workspace):
         import subprocess, sys, time
         def lingering():
             print(flush=True)
-            while sys.monitoring.get_tool(4):
+            while sys.modules["distprof.capture._recorder"].is_tracing():
                 len("busy, and never yielding the GIL")
             subprocess.run([sys.executable, "-c", "def late(): pass\\nlate()"])
             open("stopped", "w").close()

@@ -74,6 +74,8 @@ def test_failure_reads_and_ends_as_it_does_untraced(workspace, source, status):
 
 def test_program_may_name_its_files_after_library_modules(workspace):
     names = ["json", "random", "typing", "re", "enum", "argparse", "threading", "signal", "pathlib"]
+    if sys.version_info < (3, 12):
+        names.remove("threading")  # `python -m` itself imports it there.
     for name in names:
         workspace.write(f"{name}.py", "mine = True")
     source = f"print([getattr(__import__(name), 'mine', False) for name in {names}])"

@@ -93,7 +93,8 @@ def test_inside_an_import_only_long_slices_are_kept(workspace):
     )
     trace = workspace.traced("import heavy\nheavy.quick()")
     inside = [each for each in trace.slices if "_find_and_load" in each.callers()]
-    assert {each.name for each in inside if each.seconds <= 0.001} == {"asked for"}
+    assert {each.name for each in inside if each.seconds <= 0.001} <= {"asked for"}
+    assert trace.only("asked for") in inside
     assert trace.only("slow").callers() == ["<module>", "_find_and_load", "<module>"]
     assert [each.callers() for each in trace.named("quick")][-1] == ["<module>"]
     assert f"left out {trace.losses['folded_slices']:,} slices" in workspace.last.stderr

@@ -6,6 +6,8 @@ import pytest
 
 from support.workspace import DISTPROF
 
+pytestmark = pytest.mark.monitoring
+
 MIXED = """
 import gc, time, distprof
 def short(value): return value + 1

@@ -48,6 +48,7 @@ def test_awkward_names(workspace, kind, count):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_compile_recompile(workspace):
     plain = workspace.run(sys.executable, PROGRAMS / "compile_recompile.py")
     result, _ = run(workspace, "compile_recompile.py", log_torch=True)
@@ -77,7 +78,9 @@ def test_crossing_ranges(workspace):
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize(
+    "method", ["fork", "spawn", pytest.param("forkserver", marks=pytest.mark.slow)]
+)
 def test_loader_workers(workspace, method):
     result, trace = run(workspace, "loader_workers.py", method, log_torch=True)
     assert result.stdout == "total 28\n"

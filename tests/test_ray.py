@@ -100,6 +100,7 @@ def test_one_line_brings_every_rank_to_the_driver_without_a_shared_disk(scenario
     assert_one_line_traced(scenarios)
 
 
+@pytest.mark.slow
 def test_train_v1_is_traced_the_same(tmp_path):
     assert_one_line_traced(run_scenarios(tmp_path, "success", env={"RAY_TRAIN_V2_ENABLED": "0"}))
 
@@ -164,6 +165,7 @@ def test_wait_for_a_silent_node_is_bounded(scenarios):
     ] * 2
 
 
+@pytest.mark.slow
 def test_command_line_keeps_its_ranks_and_rays_helpers_do_not_outweigh_them(tmp_path):
     workspace = run_scenarios(tmp_path, "already_traced", launcher=(*DISTPROF, "run", "--"))
     trace = workspace.trace()

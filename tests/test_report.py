@@ -53,7 +53,14 @@ def test_functions_add_up_to_the_slices_of_the_trace(workspace):
         assert not any("distprof/" in each["name"] for each in functions.values())
 
 
-@pytest.mark.parametrize("flags", [("--steps", "3:6"), ("--mode", "standby"), ("--mode", "light")])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--steps", "3:6"),
+        ("--mode", "standby"),
+        pytest.param(("--mode", "light"), marks=pytest.mark.monitoring),
+    ],
+)
 def test_a_report_covers_the_steps_that_were_recorded(workspace, flags):
     source = "import distprof\ndef work(): pass\nfor _ in range(9): work(), distprof.step()"
     workspace.distprof(*flags, workspace.write("program.py", source))

@@ -104,6 +104,7 @@ def test_running_program_can_be_exported_and_its_open_call_keeps_growing(workspa
     assert process.poll() is None
 
 
+@pytest.mark.monitoring
 def test_segfault_shows_the_call_that_crashed(workspace):
     trace = workspace.traced(
         """

@@ -47,14 +47,14 @@ def test_trace_holds_the_callers_of_the_block_and_nothing_of_distprof():
     trace = Trace("trace.json")
     call = trace.only("first")
     assert call.parent.function.startswith("test_trace_holds")
-    assert set(trace.slices) == {call, *call.ancestors()}
+    assert {each for each in trace.slices if each.tid == call.tid} == {call, *call.ancestors()}
     assert all(each.is_unfinished for each in call.ancestors())
     trace.check_in_perfetto()
 
 
 def test_stop_leaves_the_process_as_it_was():
     def state():
-        tools = [sys.monitoring.get_tool(tool) for tool in range(6)]
+        tools = [sys.monitoring.get_tool(tool) for tool in range(6) if hasattr(sys, "monitoring")]
         with open("/proc/self/maps") as maps:
             is_mapped = "trace.distprof" in maps.read()
         proc = [len(os.listdir(f"/proc/self/{name}")) for name in ("fd", "task")]

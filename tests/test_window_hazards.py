@@ -2,11 +2,15 @@
 
 import textwrap
 
+import pytest
+
 PRELUDE = """
 import gc, os, signal, sys, threading, time, weakref, distprof
 from distprof.capture.plan import Plan
 from distprof.capture.request import Request
-def is_full(): return bool(sys.monitoring.get_events(4) & sys.monitoring.events.CALL)
+def is_full():
+    if sys.version_info < (3, 12): return bool(distprof.capture.marks.records)
+    return bool(sys.monitoring.get_events(4) & sys.monitoring.events.CALL)
 def ask(line):
     with open("trace.distprof/capture-request", "wb") as file: file.write(line)
 def capture(work):
@@ -55,6 +59,7 @@ def test_the_end_of_a_window_or_block_keeps_no_local_alive(workspace):
     assert run_armed(workspace, source) == "[None, None]\n"
 
 
+@pytest.mark.monitoring
 def test_interrupts_reach_the_program_and_leave_captures_working(workspace):
     source = """
         class Interrupt(KeyboardInterrupt): pass  # A plain one in eval() sets Python's exit status.
@@ -81,6 +86,7 @@ def test_a_request_is_seen_while_steps_keep_the_tracer_busy(workspace):
     assert run_armed(workspace, source, DISTPROF_STEPS="1000000000:") == "done\n"
 
 
+@pytest.mark.monitoring
 def test_a_capture_from_light_mode_has_functions_that_were_just_being_turned_off(workspace):
     source = """
         def short(): pass
@@ -102,6 +108,7 @@ def test_a_capture_from_light_mode_has_functions_that_were_just_being_turned_off
     assert sum(each.callers()[0] == "check" for each in workspace.trace().named("short")) == 80
 
 
+@pytest.mark.monitoring
 def test_a_long_call_keeps_its_end_when_another_thread_turns_its_function_off(workspace):
     source = """
         def get(source): source()

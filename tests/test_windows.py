@@ -43,6 +43,7 @@ def test_a_window_that_never_opens_says_why(workspace):
     assert "step 50 never came. The program has made 20 steps." in workspace.last.stderr
 
 
+@pytest.mark.monitoring
 def test_outside_a_window_no_event_is_on(workspace):
     source = """
         import sys, distprof
@@ -61,7 +62,7 @@ def test_delay_and_duration_reach_children_and_a_blocked_main_thread(workspace):
     trace = workspace.traced(
         """
         import multiprocessing, sys, time
-        def is_on(): return bool(sys.monitoring.get_events(4) & 1)
+        def is_on(): return bool(sys.modules["distprof.capture.marks"].records)
         def tick(): time.sleep(0.01)
         def follow(began):
             while not is_on(): tick()
@@ -89,7 +90,8 @@ def test_a_worker_follows_its_parents_steps(workspace, method):
         def serve(pipe):
             while True:
                 wanted = pipe.recv()
-                while wanted is not None and bool(sys.monitoring.get_events(4) & 1) != wanted:
+                marks = sys.modules["distprof.capture.marks"]
+                while wanted is not None and bool(marks.records) != wanted:
                     time.sleep(0.001)
                 pipe.send(load())
         if __name__ == "__main__":
@@ -234,3 +236,10 @@ def test_a_bad_delay_warns_once_and_the_job_runs(workspace):
     environment = {"DISTPROF_MODE": "standby", "DISTPROF_DELAY": "abc"}
     result = workspace.run(sys.executable, "-c", "print('ran')", env=environment)
     assert (result.stdout, result.stderr.count("DISTPROF_DELAY")) == ("ran\n", 1)
+
+
+def test_inner_tracer_says_that_its_window_never_came(workspace):
+    workspace.traced(
+        "import distprof\nwith distprof.Tracer('inner.json', steps='5:6'): distprof.step()"
+    )
+    assert "since step 5 never came" in workspace.last.stderr

@@ -26,6 +26,7 @@ struct Watch {
 struct Watches {
     std::vector<Watch> codes;
     Owned on_c_call;
+    Owned exit;  // A SystemExit that has reached the outermost frame.
     std::set<std::pair<const void*, const void*>> disabled_calls;  // A site and a function.
 };
 Watches& watches = *new Watches;  // Never destroyed: that would be after the interpreter.
@@ -79,11 +80,32 @@ bool on_python_entry(Frame frame) {
     return bool(notify(watch->on_start.get(), frame, nullptr));
 }
 
+void follow_exception_into(Frame frame) {
+    if (!Interpreter::caller(frame) && ends_process(frame))
+        profile_slots::expect_exception(Interpreter::thread());
+}
+
+// Python prints any other exception that ends the program, and the audit hook hears of that.
+void remember_if_exit(PyObject* exception) {
+    watches.exit.reset(
+        PyErr_GivenExceptionMatches(exception, PyExc_SystemExit) ? Py_NewRef(exception) : nullptr);
+}
+
+void follow_exception_from(Frame frame) {
+    const Frame caller = Interpreter::caller(frame);
+    if (caller) follow_exception_into(caller);
+    if (!ends_process(frame)) return;
+    if (caller) {
+        failing_thread = Interpreter::thread();
+    } else if (const Owned exit = std::move(watches.exit)) {
+        report_fatal_exception(exit.get());
+    }
+}
+
 // `value` is null if the frame is left by an exception.
 bool on_python_exit(Frame frame, PyObject* value) {
     if (!value && is_closed_unbegun(frame)) return true;
-    if (!value && Interpreter::caller(frame) && ends_process(frame))
-        failing_thread = Interpreter::thread();
+    if (!value) follow_exception_from(frame);
     const bool has_returned = value && _Py_OPCODE(*frame->prev_instr) != YIELD_VALUE;
     bool is_well = true;
     if (records_python) {
@@ -145,10 +167,13 @@ int on_event(PyObject*, PyFrameObject* object, int event, PyObject* argument) {
     if (event == PyTrace_RETURN) return on_python_exit(frame, argument) ? 0 : -1;
     if (event == PyTrace_C_CALL) return on_c_entry(frame, argument) ? 0 : -1;
     on_c_exit();
+    if (event == PyTrace_C_EXCEPTION) follow_exception_into(frame);
     return 0;
 }
 
-void prepare_slots() { profile_slots::prepare({on_event, on_c_exit, report_fatal_exception}); }
+void prepare_slots() {
+    profile_slots::prepare({on_event, on_c_exit, report_fatal_exception, remember_if_exit});
+}
 
 void update_slots() {
     const bool is_wanted = records_python || watches.on_c_call;

@@ -47,26 +47,34 @@ bool is_filled(const PyThreadState* thread) {
 }
 
 // A trace function is told of a call, a return or a new line before the profile function is.
-int refill_once(PyObject* object, PyFrameObject* frame, int event, PyObject* argument) {
+int trace_once(PyObject* object, PyFrameObject* frame, int event, PyObject* argument) {
     PyThreadState* thread = PyThreadState_Get();
     const Py_tracefunc tracer = thread->c_tracefunc = take_back(tracers, thread);
     if (is_everywhere) fill(thread);
+    if (event == PyTrace_EXCEPTION) {
+        PyObject* exception = PyTuple_GET_ITEM(argument, 1);
+        // Python itself would do this only once a handler is reached.
+        if (PyException_SetTraceback(exception, PyTuple_GET_ITEM(argument, 2)) < 0) PyErr_Clear();
+        listening.on_raised(exception);
+    }
     return tracer ? tracer(object, frame, event, argument) : 0;
 }
 
-// Both events come just before what they announce.
+void trace_next_event(PyThreadState* thread) {
+    if (thread->c_tracefunc != trace_once && keep(tracers, thread, thread->c_tracefunc))
+        thread->c_tracefunc = trace_once;
+}
+
+// These events come just before what they announce.
 int on_audit(const char* event, PyObject* arguments, void*) {
     if (!is_everywhere || strncmp(event, "sys.", 4)) return 0;
     PyThreadState* thread = PyThreadState_Get();
     if (thread->interp != PyInterpreterState_Main()) return 0;
-    if (!strcmp(event, "sys.setprofile") || !strcmp(event, "sys.settrace")) {
-        if (!strcmp(event, "sys.settrace")) {
-            fill(thread);  // It would take the place of refill_once.
-        } else if (thread->c_tracefunc != refill_once &&
-                   keep(tracers, thread, thread->c_tracefunc)) {
-            listening.before_replacement();
-            thread->c_tracefunc = refill_once;
-        }
+    if (!strcmp(event, "sys.setprofile")) {
+        listening.before_replacement();
+        trace_next_event(thread);
+    } else if (!strcmp(event, "sys.settrace")) {
+        fill(thread);  // It would take the place of trace_once.
     } else if (!strcmp(event, "sys.excepthook") && !thread->cframe->current_frame) {
         listening.on_uncaught(PyTuple_GET_ITEM(arguments, 2));
     }
@@ -107,6 +115,8 @@ void fill(PyThreadState* thread) {
     thread->c_profilefunc = thread->c_profilefunc ? tell_both : listening.on_event;
     refresh(thread);
 }
+
+void expect_exception(PyThreadState* thread) { trace_next_event(thread); }
 
 void empty(PyThreadState* thread) {
     if (!is_filled(thread)) return;

@@ -7,11 +7,13 @@
 namespace distprof::profile_slots {
 
 // Before the others. `before_replacement` is called as the program changes a thread's profiler, and
-// `on_uncaught` with the exception that ends it.
+// `on_uncaught` with the exception that ends it, and `on_raised` with one that expect_exception()
+// awaits.
 struct Listeners {
     Py_tracefunc on_event;
     void (*before_replacement)();
     void (*on_uncaught)(PyObject*);
+    void (*on_raised)(PyObject*);
 };
 void prepare(Listeners listeners);
 
@@ -21,5 +23,8 @@ bool are_all_filled();
 
 void fill(PyThreadState* thread);
 void empty(PyThreadState* thread);
+
+// An exception is on its way to the caller. Only a trace function is told which.
+void expect_exception(PyThreadState* thread);
 
 }  // namespace distprof::profile_slots

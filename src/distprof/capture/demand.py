@@ -17,7 +17,7 @@ class Demand:
         """The plan's steps count from `first_step`."""
         self.plan = plan
         self.capture_id = capture_id
-        self.is_open = False
+        self.is_open = self.has_opened = False
         self.steps = plan.steps and (first_step + plan.steps[0], first_step + plan.steps[1])
         now_ns, wait_ns = time.monotonic_ns(), plan.start_unix_ns - time.time_ns()
         if not plan.start_unix_ns or (
@@ -38,7 +38,7 @@ class Demand:
         )
 
     def open(self, now_ns: int) -> None:
-        self.is_open = True
+        self.is_open = self.has_opened = True
         self._count_duration_from(now_ns)
 
     def is_over(self, now_ns: int, step: int) -> bool:

@@ -58,6 +58,7 @@ class Director:
         self._demands: list[Demand] = []
         self._unsaved: list[Demand] = []  # Closed, but torch's events are not on disk yet.
         self._request_line = b""
+        self._parents_plans: list[Plan] = []
         self._level = -1
         self._steps = StepCounter(self._on_boundary)
         self._step_ns = self._last_step_ns = self._updated_ns = 0
@@ -103,7 +104,7 @@ class Director:
             note = self._guarded(lambda optimizer: self._steps.note_optimizer(optimizer))
             self._watch = self._watch or TorchWatch(note)
             self._follow_cuda_profiler()
-            if self._level != FULL:
+            if STANDBY <= self._level < FULL:
                 self._watch.follow_steps_in_standby()
 
         self._guarded(attach)()
@@ -205,9 +206,12 @@ class Director:
 
     def _read_request(self) -> None:
         line = _recorder.request()
-        if line == self._request_line or loader_workers.is_worker:
+        if line == self._request_line:
             return
         self._request_line = line
+        if loader_workers.is_worker:  # Its rank says when, and the request says what.
+            self._parents_plans = [request.plan] if (request := Request.decode(line)) else []
+            return
         for demand in [each for each in self._demands if each.capture_id]:
             self._demands.remove(demand)
             self._close(demand, 0)
@@ -253,7 +257,7 @@ class Director:
         level = max([word & _LEVEL_BITS, *(each.plan.level for each in due)])
         self._set_level(level, ticks)
         if word & _LEVEL_BITS == FULL:  # The parent's window is open.
-            plans += [each.plan for each in self._demands]
+            plans += [*self._parents_plans, *(each.plan for each in self._demands)]
         plans = [plan for plan in plans if plan.level == FULL]
         self._hook.add_details(details_of(plans), functions_of(plans))
 

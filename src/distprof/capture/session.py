@@ -70,7 +70,7 @@ class Session:
     def leave_if_closed(self) -> None:
         if self._joined and not self.ticket.is_open():
             joined, self._joined = self._joined, None
-            self.release(joined)
+            self._let_go(joined)
 
     def retain(self, plan: Plan) -> Demand:
         self._users += 1
@@ -81,6 +81,15 @@ class Session:
         return demand
 
     def release(self, demand: Demand) -> None:
+        # In a recording of its own, the export says this.
+        if self._users > 1 and self._director and demand.plan.has_window and not demand.has_opened:
+            awaited = demand.plan.describe() or "its window"
+            messages.warn(
+                f"a Tracer has only what the outer trace recorded, since {awaited} never came."
+            )
+        self._let_go(demand)
+
+    def _let_go(self, demand: Demand) -> None:
         if self is not _current:
             return
         self._users -= 1
