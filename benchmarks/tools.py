@@ -45,6 +45,10 @@ class Tool:
 class Monitor(Tool):
     """Gives those events to one callback."""
 
+    @classmethod
+    def is_installed(cls):
+        return hasattr(sys, "monitoring")
+
     def __init__(self, callback, names):
         self._callback = callback
         self._events = [getattr(sys.monitoring.events, name) for name in names]
@@ -64,12 +68,11 @@ class Monitor(Tool):
 
 def count_python_calls(function):
     """By no tool's word. A generator's resumption is a call."""
-    entries = []
-    counter = Monitor(lambda *_: entries.append(None), _ENTRIES)
-    counter.start()
+    events = []
+    sys.setprofile(lambda frame, event, argument: events.append(event))
     function()
-    counter.stop()
-    return len(entries) - 1  # The last is stop().
+    sys.setprofile(None)
+    return events.count("call")
 
 
 @functools.cache
