@@ -10,8 +10,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from distprof.tracer import Tracer
 else:
+    _NAMES_WITH_ADVICE = (
+        "VizTracer VizCounter VizObject get_tracer log_sparse trace_and_save ignore_function "
+        "profile record_function schedule ProfilerActivity tensorboard_trace_handler TraceCallback"
+    )
 
     def __getattr__(name):
+        if name in _NAMES_WITH_ADVICE.split():
+            import sys
+
+            from distprof.other_tools import error_for_package_name
+
+            raise error_for_package_name(name, sys._getframe().f_back or sys._getframe())
         if name != "Tracer":
             raise AttributeError(f"module 'distprof' has no attribute {name!r}")
         from distprof.tracer import Tracer

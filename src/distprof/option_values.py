@@ -136,7 +136,9 @@ def trace_path(value: object) -> str:
     """Absolute, so that a change of directory is harmless."""
     path = os.fsdecode(value) if isinstance(value, str | os.PathLike) else ""
     if not layout.split_trace_name(path)[1] or "\0" in path:
-        raise ValueError("a file name that ends in .json, .json.gz or .pftrace")
+        is_page = path.lower().endswith((".html", ".htm"))
+        page = ". For a page, run `distprof report --html FILE` afterwards" * is_page
+        raise ValueError(f"a file name that ends in .json, .json.gz or .pftrace{page}")
     return os.path.abspath(os.path.expanduser(path))
 
 

@@ -73,29 +73,44 @@ class Options:
     torch_device_only = Option(
         False,
         option_values.switch,
-        "log_torch with the GPU's events alone, without the cost of recording CPU operators",
+        "add the GPU's events alone, without the cost of recording CPU operators; "
+        "implies --log-torch",
     )
     record_shapes = Option(
-        False, option_values.switch, "log_torch with the shapes of each operator's inputs"
+        False, option_values.switch, "add the shapes of each operator's inputs; implies --log-torch"
     )
     profile_memory = Option(
-        False, option_values.switch, "log_torch with a graph of the memory that tensors take"
+        False,
+        option_values.switch,
+        "add a graph of the memory that tensors take; implies --log-torch",
     )
     with_flops = Option(
-        False, option_values.switch, "log_torch with the FLOPs of matrix products and convolutions"
+        False,
+        option_values.switch,
+        "add the FLOPs of matrix products and convolutions; implies --log-torch",
     )
     with_modules = Option(
         "",
         option_values.switch_or_unset,
-        "name each nn.Module call by its path in the model (default: on with log_torch)",
+        "name each nn.Module call by its path in the model "
+        "(default: on with --log-torch, unless --torch-device-only)",
     )
-    log_func_args = Option(False, option_values.switch, "record the arguments of log_funcs")
-    log_func_retval = Option(False, option_values.switch, "record what log_funcs return")
+    log_func_args = Option(
+        False,
+        option_values.switch,
+        "record the arguments of the program's own functions, or of those in --log-funcs",
+    )
+    log_func_retval = Option(
+        False,
+        option_values.switch,
+        "record what those functions return; for their arguments too, add --log-func-args",
+    )
     log_funcs = Option(
         (),
         option_values.function_patterns,
-        "a function's name or wildcard, as in Model.forward; may be repeated "
-        "(default: the program's own functions, and no library's)",
+        "whose values to record: a name or wildcard, as in Model.forward; may be repeated. "
+        "It implies --log-func-args, except with --log-func-retval, which then records results "
+        "alone (default: the program's own functions, and no library's)",
         metavar="NAME",
     )
     log_async = Option(False, option_values.switch, "give each asyncio task a track of its own")
@@ -111,7 +126,8 @@ class Options:
     steps = Option(
         "",
         option_values.step_range,
-        "record only these training steps, counted from 0: 10:13 is 10, 11 and 12",
+        "record only these training steps, counted from 0: 10:13 is 10, 11 and 12, "
+        "1: skips start-up, and 5 is step 5 alone, not five steps as in `distprof capture`",
         metavar="A:B",
     )
     delay = Option(0, option_values.seconds, "begin recording after this long", metavar="TIME")
@@ -218,7 +234,7 @@ class Options:
 
     def helper_values(self) -> dict[str, object]:
         """What another process needs in order to write this run's trace."""
-        more = ("log_torch", "quiet", "stop_timeout", "hang_timeout")
+        more = ("log_torch", "log_funcs", "quiet", "stop_timeout", "hang_timeout")
         return self.export_values() | {name: self.values[name] for name in more}
 
 

@@ -1,6 +1,8 @@
-"""What to use instead of VizTracer's and torch.profiler's options. Imported only for an error."""
+"""What to use instead of VizTracer's and torch.profiler's names. Imported only for an error."""
 
+import opcode
 import re
+from types import FrameType
 
 _NONE = "distprof has nothing like it; see docs/switching.md."
 
@@ -57,7 +59,53 @@ _ADVICE = {
     "limits the wait for the GPU.",
     "experimental_config execution_trace_observer custom_trace_id_callback": _NONE,
 }
-_BY_NAME = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
+_SPAN = "Use distprof.span(name), as a `with` block or a decorator."
+_METHODS = {
+    # VizTracer's.
+    "log_event": _SPAN,
+    "log_instant add_instant": "Call distprof.instant(name, **args).",
+    "add_counter log_var add_variable": "Call distprof.counter(name, value) for a number, and "
+    "otherwise distprof.instant(name, value=value).",
+    "add_func_args": "Use distprof.span(name, **args), or the option log_func_args.",
+    "pause resume toggle_collection_dynamic": "Use stop() and start().",
+    "enable_thread_tracing": "Every thread is traced already.",
+    "register_exit": "A Tracer that is never stopped is saved at exit.",
+    "run": "Put `with Tracer(path):` around the call.",
+    "install": _ADVICE["attach attach_installed uninstall"],
+    "fork_save": "Use save(), or run `distprof export` while the job goes on.",
+    "clear": "Make a new Tracer.",
+    "add_raw set_afterfork set_sync_marker": _NONE,
+    # torch.profiler.profile's.
+    "step": "Steps end with the optimizer's step. Without an optimizer, call distprof.step().",
+    "export_chrome_trace": "Use save(path). Leaving a `with` block also writes the trace.",
+    "key_averages events": "Run `distprof report` on the trace, with --json for programs.",
+    "export_stacks": "`distprof report --html FILE` has a flame graph.",
+    "export_memory_timeline": "The option profile_memory adds a graph of memory to the trace.",
+    "add_metadata add_metadata_json": "Call distprof.instant(name, **args).",
+    # Ours, which need no tracer.
+    "span instant counter": "It is a function of the package, as in distprof.span(name).",
+}
+# distprof/__init__.py lists these names too, so that it need not import this to find out.
+_PACKAGE_NAMES = {
+    "VizTracer profile": "Use distprof.Tracer.",
+    "get_tracer": _ADVICE["register_global"],
+    "log_sparse record_function": _SPAN,
+    "trace_and_save": _METHODS["run"],
+    "ignore_function": "The option exclude_files leaves out whole files.",
+    "VizCounter VizObject": "Call distprof.counter(name, value).",
+    "schedule": 'Use Tracer(steps="10:13"), which records steps 10, 11 and 12.',
+    "ProfilerActivity": "Use Tracer(log_torch=True), which records the CPU and the GPU.",
+    "tensorboard_trace_handler": "Use Tracer(path), and then `distprof report --html FILE`.",
+    "TraceCallback": "Import it from distprof.integrations.lightning, or from "
+    "distprof.integrations.transformers.",
+}
+
+
+def _by_name(table: dict[str, str]) -> dict[str, str]:
+    return {name: advice for names, advice in table.items() for name in names.split()}
+
+
+_BY_NAME = _by_name(_ADVICE)
 _OURS = re.compile(r"\{(\w+)\}")
 
 
@@ -69,3 +117,20 @@ def advice_on_keyword(name: str) -> str:
 def advice_on_flag(flag: str) -> str:
     advice = _BY_NAME.get(flag.lstrip("-").replace("-", "_"), "") if flag.startswith("-") else ""
     return _OURS.sub(lambda ours: "--" + ours[1].replace("_", "-"), advice)
+
+
+def error_for_method(name: str) -> AttributeError | None:
+    """Its `name` is None, or Python would add a guess of its own, such as stop for step."""
+    advice = _by_name(_METHODS).get(name)
+    message = f"'Tracer' object has no attribute {name!r}. {advice}"
+    return AttributeError(message, name=None) if advice else None
+
+
+def error_for_package_name(name: str, caller: FrameType) -> AttributeError | ImportError:
+    """`from distprof import name` would drop an AttributeError's text, and hasattr needs one."""
+    advice = _by_name(_PACKAGE_NAMES)[name]
+    if caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]:
+        return ImportError(
+            f"cannot import name {name!r} from 'distprof'. {advice}", name="distprof"
+        )
+    return AttributeError(f"module 'distprof' has no attribute {name!r}. {advice}", name=None)

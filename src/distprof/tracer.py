@@ -8,7 +8,7 @@ import itertools
 import os
 import time
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from distprof import layout, messages
 from distprof.capture import (
@@ -119,6 +119,16 @@ class Tracer:
         if error and self._run and self._run.recording is self._own_recording:
             deaths.note_exception(error)
         self._finish(has_failed=error is not None)
+
+    if not TYPE_CHECKING:  # A type checker would take every name for an attribute.
+
+        def __getattr__(self, name):
+            if not name.startswith("_"):
+                from distprof.other_tools import error_for_method
+
+                if error := error_for_method(name):
+                    raise error
+            return object.__getattribute__(self, name)
 
     def _stop(self) -> _Run | None:
         if not (self._session and self._run and self._demand):

@@ -1,4 +1,4 @@
-"""distprof capture RECORDING (--steps N | --seconds TIME) [--log-torch] -o FILE"""
+"""distprof capture [RECORDING] (--steps N | --seconds TIME) [--log-torch] [-o FILE]"""
 
 from pathlib import Path
 
@@ -7,9 +7,11 @@ from distprof.analysis import phrases
 from distprof.analysis.status import HANG_SECONDS, status_of
 from distprof.analysis.top_finding import print_top_finding
 from distprof.capture.plan import DETAILS, Plan
+from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError
 from distprof.export import destination
+from distprof.export.contents import steps_in
 from distprof.export.summary import print_summary, report_command
 from distprof.export.writer import write_trace
 from distprof.options import BY_NAME, Options
@@ -17,7 +19,7 @@ from distprof.timeline import cuts
 from distprof.timeline.inputs import find_inputs
 from distprof.timeline.model import Timeline
 
-_USAGE = "distprof capture RECORDING (--steps N | --seconds TIME) [--log-torch] [-o FILE] ..."
+_USAGE = "distprof capture [RECORDING] (--steps N | --seconds TIME) [--log-torch] [-o FILE] ..."
 _DESCRIPTION = f"""\
 Have a running job record in full for a while, on all ranks, and write the trace.
 The job then goes back to its mode. A rank that has made no step for {HANG_SECONDS:g} s, or
@@ -40,7 +42,6 @@ def main(arguments: list[str]) -> int:
         metavar="RECORDING",
         nargs="?",
         type=Path,
-        default=Path("trace.distprof"),
         help="the job's .distprof folder (default: trace.distprof)",
     )
     length = parser.add_mutually_exclusive_group(required=True)
@@ -49,7 +50,8 @@ def main(arguments: list[str]) -> int:
         dest="count",
         type=checked(option_values.some_count),
         metavar="N",
-        help="this many steps, the same on every rank",
+        help="how many steps to record, the same ones on every rank; it is a count here, "
+        "and not a range as when tracing",
     )
     length.add_argument(
         "--seconds", type=checked(option_values.some_seconds), metavar="TIME", help="for this long"
@@ -64,20 +66,36 @@ def main(arguments: list[str]) -> int:
         options.quiet,
     )
     output = Path(options.output_file)
-    recording, *others = find_inputs([parsed.recording], output)
+    named = parsed.recording or default_input("capture", arguments)
+    recording, *others = find_inputs([named], output)
     if others:
-        raise InputError(f"{parsed.recording} holds several recordings. Give the job's own.")
+        raise InputError(f"{named} holds several recordings. Give the job's own.")
     destination.check_writable(output)
 
     outcome = capturing.capture(recording, wish)
     timeline = Timeline.read([recording])
     cut = cuts.to_capture(timeline, outcome.capture_id, outcome.waited_ns)
-    cut.warnings += _about_failures(outcome, wish, recording)
+    if outcome.failed and all(each.life == "finished" for each in outcome.failed):
+        cut.warnings.append(_about_early_end(outcome, wish, steps_in(timeline, cut)))
+    else:
+        cut.warnings += _about_failures(outcome, wish, recording)
     options = Options(given, timeline.recorded_options)
     print_summary(write_trace(timeline, output, options, cut), options.quiet)
     if not (options.quiet or outcome.failed):
         print_top_finding(timeline, cut, report_command([recording]))
     return 0
+
+
+def _about_early_end(outcome: capturing.Outcome, wish: capturing.Wish, steps: range) -> str:
+    subject = phrases.names(outcome.failed) if outcome.served else "the job"
+    # A process outlives its Tracer.
+    is_block = any(each.process.origin == "api" for each in outcome.failed)
+    text = f"{subject} ended{' or left its Tracer' * is_block} before the capture was complete."
+    if not steps:
+        return text + " The trace has none of the steps." * bool(wish.steps)
+    shown = f"steps {steps[0]} to {steps[-1]}" if len(steps) > 1 else f"step {steps[0]}"
+    share = f" ({len(steps):,} of the {wish.steps:,} asked for)" * (len(steps) < wish.steps)
+    return f"{text} The trace has {shown}{share}."
 
 
 def _about_failures(outcome: capturing.Outcome, wish: capturing.Wish, recording: Path) -> list[str]:

@@ -1,9 +1,10 @@
-"""distprof export INPUT... [-o FILE] [--per-rank DIR]"""
+"""distprof export [INPUT...] [-o FILE] [--per-rank DIR]"""
 
 from pathlib import Path
 
 from distprof import messages, option_values
 from distprof.capture import mirror
+from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError
 from distprof.export.summary import print_summary, shown_path, warn_of_losses
@@ -12,7 +13,7 @@ from distprof.options import BY_NAME, Given, Options
 from distprof.timeline import cuts
 from distprof.timeline.model import Timeline
 
-_USAGE = "distprof export INPUT... [-o FILE] [--per-rank DIR] [--ranks 0,2-3] [--steps A:B] ..."
+_USAGE = "distprof export [INPUT...] [-o FILE] [--per-rank DIR] [--ranks 0,2-3] [--steps A:B] ..."
 _DESCRIPTION = """\
 Write a trace from recordings, whether their jobs finished, died or still run.
 The filters default to those that the run was made with."""
@@ -27,9 +28,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "inputs",
         metavar="INPUT",
-        nargs="+",
+        nargs="*",
         type=Path,
-        help="a recording (a .distprof folder), a trace from torch.profiler, or a folder of them",
+        help="a recording (a .distprof folder), a trace from torch.profiler, or a folder of them "
+        "(default: trace.distprof)",
     )
     parser.add_argument(
         "--per-rank",
@@ -40,7 +42,13 @@ def main(arguments: list[str]) -> int:
     )
     for flag, parse, metavar, kept in (
         ("ranks", option_values.ranks, "0,2-3", "these ranks and their workers"),
-        ("steps", option_values.step_range, "A:B", "these steps: 10:13 is 10, 11 and 12"),
+        (
+            "steps",
+            option_values.step_range,
+            "A:B",
+            "these steps, counted from 0: 10:13 is 10, 11 and 12, "
+            "1: is all but the first, and 5 is step 5 alone",
+        ),
         ("last", option_values.some_seconds, "TIME", "this much of the end"),
     ):
         parser.add_argument(
@@ -51,13 +59,14 @@ def main(arguments: list[str]) -> int:
             help=f"keep {kept}",
         )
     given, parsed = parser.parse(arguments)
+    inputs = parsed.inputs or [default_input("export", arguments)]
     ranks, steps, last = parsed.kept_ranks, parsed.kept_steps, parsed.kept_last
     output = Path(Options(given).output_file)
     merges = not parsed.per_rank or parsed.output_file is not None
-    if merges and output.exists() and any(p.exists() and output.samefile(p) for p in parsed.inputs):
+    if merges and output.exists() and any(p.exists() and output.samefile(p) for p in inputs):
         parser.error(f"{output} is an input and would be replaced; choose another with -o")
 
-    timeline = Timeline.read(parsed.inputs, output if merges else None)
+    timeline = Timeline.read(inputs, output if merges else None)
     options = Options(given, timeline.recorded_options)
     if timeline.torch_files and (unused := _filters_given(given)):
         messages.warn(f"{unused} applies to recordings only, and not to JSON traces.")

@@ -6,18 +6,21 @@ import argparse
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
+from distprof.cli.commands import COMMANDS
 from distprof.errors import OptionError
 from distprof.options import BY_NAME, Given, Option
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, usage: str, description: str, options: Iterable[Option[Any]]) -> None:
+        second_word = usage.split()[1]
+        self._command = second_word if second_word in COMMANDS else ""
+        options = list(options)
         super().__init__(
-            prog="distprof",
+            prog=f"distprof {self._command}".strip(),
             usage=usage,
             description=description,
-            epilog="Each option is also an environment variable: --max-events is "
-            "DISTPROF_MAX_EVENTS.",
+            epilog=_about_variables(options),
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
@@ -56,15 +59,37 @@ class Parser(argparse.ArgumentParser):
         values = {name: value for name, value in vars(parsed).items() if name in BY_NAME}
         return Given(values, as_flags=True), parsed
 
+    def error(self, message: str) -> NoReturn:
+        """One line, where argparse would first print the whole usage."""
+        raise OptionError(f"{message}. See `{self.prog} --help`.")
+
     def _refuse(self, unknown: list[str], arguments: list[str]) -> NoReturn:
+        from distprof.cli.flag_advice import advice_on_misplaced, near_flag
         from distprof.other_tools import advice_on_flag
 
-        # A command that writes no trace has none of the options that the advice names.
-        for argument in arguments if "--max-events" in self._takes_value else ():
-            flag = argument.partition("=")[0]
-            if _with_dashes(argument) in unknown and (advice := advice_on_flag(flag)):
+        wrong = (each for each in arguments if each[:1] == "-" and _with_dashes(each) in unknown)
+        flags = [argument.partition("=")[0] for argument in wrong]
+        for flag in flags:
+            # A command that writes no trace has none of the options that the advice names.
+            if "--max-events" in self._takes_value and (advice := advice_on_flag(flag)):
                 raise OptionError(f"there is no option {flag}. {advice}")
-        self.error(f"unrecognized arguments: {' '.join(unknown)}")
+            if advice := advice_on_misplaced(_with_dashes(flag), self._command):
+                raise OptionError(f"`{self.prog}` has no option {flag}. {advice}")
+        near = [each for flag in flags if (each := near_flag(flag, self._option_string_actions))]
+        guess = f" (did you mean {' and '.join(near)}?)" if near else ""
+        self.error(f"unrecognized arguments: {' '.join(unknown)}{guess}")
+
+
+def _about_variables(options: list[Option[Any]]) -> str | None:
+    if not options:
+        return None
+    first, last = options[0], options[-1]
+    if first is last:
+        return f"{last.flag} is also the environment variable {last.variable}."
+    return (
+        f"The options from {first.flag} to {last.flag} are also environment variables:\n"
+        f"{last.flag} is {last.variable}."
+    )
 
 
 def checked(parse: Callable[[object], object]) -> Callable[[str], object]:

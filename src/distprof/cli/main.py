@@ -5,14 +5,13 @@ import signal
 import sys
 
 from distprof import messages
+from distprof.cli.commands import COMMANDS
 from distprof.errors import DistprofError, OptionError
-
-_COMMANDS = ("run", "export", "status", "capture", "report", "diff", "view")
 
 
 def main() -> int:
     arguments = sys.argv[1:]
-    command = arguments.pop(0) if arguments and arguments[0] in _COMMANDS else "trace"
+    command = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "trace"
     # So that an export that is cut short removes its draft, and says what to do.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

@@ -1,4 +1,4 @@
-"""distprof report INPUT... [--json] [--html FILE]"""
+"""distprof report [INPUT...] [--json] [--html FILE]"""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from distprof.analysis.job import Job
 from distprof.analysis.report import Report, notes_on, report_of
 from distprof.analysis.step_times import PARTS
 from distprof.cli import tables
+from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser
 from distprof.page.document import check_page_path, write_page
 from distprof.timeline import cuts
@@ -38,7 +39,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON, with every row")
     parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page with charts")
     parsed = parser.parse(arguments)[1]
-    inputs, page = parsed.inputs or [Path("trace.distprof")], parsed.html
+    inputs, page = (
+        parsed.inputs or [default_input("report", arguments, takes_traces=True)],
+        parsed.html,
+    )
     if page:
         check_page_path(page, inputs)
     job, warnings = _read_job(inputs, has_call_trees=bool(page))

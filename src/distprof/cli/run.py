@@ -5,7 +5,7 @@ from pathlib import Path
 
 from distprof import messages
 from distprof.capture import children, deaths, helpers, job, joining, mirror
-from distprof.cli import supervisor
+from distprof.cli import programs, supervisor
 from distprof.cli.flags import Parser
 from distprof.errors import InputError, reason
 from distprof.export import destination
@@ -22,8 +22,10 @@ def main(arguments: list[str]) -> int:
     options = Options(parser.parse(own_arguments)[0])
     if not command:
         parser.error("name a command to run after --")
+    programs.check_command(own_arguments, command, arguments[len(own_arguments)] == "--")
     if not shutil.which(command[0]):
-        messages.say(f"error: Cannot run {command[0]!r}: no such program. Check PATH.")
+        why = programs.why_no_program(own_arguments, command)
+        messages.say(f"error: Cannot run {command[0]!r}: {why}")
         return 127
     return trace_command(command, options)
 

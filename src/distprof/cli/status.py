@@ -1,4 +1,4 @@
-"""distprof status RECORDING [--json]"""
+"""distprof status [RECORDING...] [--json]"""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from distprof import messages
 from distprof.analysis import phrases
 from distprof.analysis.activity import Activity, Thread
 from distprof.analysis.status import HANG_SECONDS, Status, status_of
+from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser
 from distprof.options import BY_NAME, Options
 from distprof.timeline.levels import MODES
 
-_USAGE = "distprof status RECORDING... [--json] [--hang-timeout TIME]"
+_USAGE = "distprof status [RECORDING...] [--json] [--hang-timeout TIME]"
 _DESCRIPTION = f"""\
 Say what each rank is doing, and which is to blame if the job is hung or has crashed.
 It reads only the recording, while the job runs or afterwards. A job that has made no
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every stack in full")
     given, parsed = parser.parse(arguments)
-    recordings = parsed.recordings or [Path("trace.distprof")]
+    recordings = parsed.recordings or [default_input("status", arguments)]
     status = status_of(recordings, Options(given).hang_timeout or HANG_SECONDS)
     for warning in status.warnings:
         messages.warn(warning)

@@ -1,10 +1,11 @@
 """distprof [options] script.py [args]"""
 
-import os
 import sys
 
 import distprof
 from distprof.capture import torch_events
+from distprof.cli import programs
+from distprof.cli.commands import COMMANDS
 from distprof.cli.flags import Parser
 from distprof.cli.run import trace_command
 from distprof.options import BY_NAME, Options
@@ -14,35 +15,28 @@ distprof [options] script.py [args]
        distprof [options] -m module [args]
        distprof [options] -c code [args]
        distprof run [options] -- COMMAND ...
-       distprof export INPUT... [-o FILE]
-       distprof view [INPUT...]
-       distprof status RECORDING [--json]
-       distprof capture RECORDING (--steps N | --seconds TIME) [-o FILE]
-       distprof report [INPUT...] [--json] [--html FILE]
-       distprof diff BEFORE AFTER [--json] [--threshold PERCENT]"""
-_DESCRIPTION = """\
+       distprof {view,report,status,capture,export,diff} ..."""
+_COMMAND_LINES = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
+_DESCRIPTION = f"""\
 Trace a Python program, and write a timeline for https://ui.perfetto.dev.
-Arguments after the script belong to the script."""
+Arguments after the script belong to the script.
+
+commands (each has its own --help):
+{_COMMAND_LINES}"""
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser(_USAGE, _DESCRIPTION, BY_NAME.values())
     parser.add_argument("--version", action="version", version=f"distprof {distprof.__version__}")
     own_arguments, program = parser.split(arguments)
+    programs.check_order(own_arguments, program)
     options = Options(parser.parse(own_arguments)[0])
     if not program or program in (["-m"], ["-c"]):
         parser.error("name a script to trace, or use -m module or -c code")
-    # Checked here, so that a typing mistake does not replace the last trace.
-    if not (program[0].startswith("-") or _can_be_script(program[0])):
-        parser.error(f"can't open file {program[0]!r}: No such file or directory")
+    programs.check_script(own_arguments, program, arguments[len(own_arguments)] == "--")
     if options.log_torch:
         torch_events.require_torch()
     return trace_command([sys.executable, *_interpreter_flags(), *program], options)
-
-
-def _can_be_script(path: str) -> bool:
-    """Python also runs a folder inside a zip file."""
-    return os.path.exists(path) or os.path.isfile(path.partition(".zip/")[0] + ".zip")
 
 
 def _interpreter_flags() -> list[str]:

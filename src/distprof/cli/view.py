@@ -1,4 +1,4 @@
-"""distprof view INPUT..."""
+"""distprof view [INPUT...]"""
 
 import contextlib
 import dataclasses
@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from distprof import layout, messages
 from distprof.cli import browser
+from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser, checked
 from distprof.cli.ready_traces import open_if_ready
 from distprof.cli.trace_server import HOST, PERFETTO_PORT, TraceServer
@@ -46,7 +47,7 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     given, parsed = parser.parse(arguments)
-    inputs = parsed.inputs or [Path("trace" + layout.SUFFIX)]
+    inputs = parsed.inputs or [default_input("view", arguments, takes_traces=True)]
 
     # The port comes first, so that a bad one does not cost an export.
     with _listen(parsed.port) as server:

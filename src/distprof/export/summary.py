@@ -22,6 +22,8 @@ _LOST = {
     "damaged_notes": "{count} of the recording's notes were damaged, so names may be missing.",
 }
 _REPAIRS = ("missing_exits", "missing_entries", "unmatched_exits")
+_FEW_STEPS = 3
+_MANY_STEPS = 20  # Beyond these, start-up is unlikely to be most of the trace.
 
 
 def shown_path(path: Path) -> str:
@@ -49,6 +51,8 @@ def print_summary(result: Result, quiet: bool) -> None:
         messages.say(f"wrote {shown_path(result.path)} ({_size(result.size_bytes)}, {contents})")
     print_caveats(result, quiet)
     if not quiet:
+        if advice := _how_to_shrink(result):
+            messages.say(advice)
         command = shlex.join(["distprof", "view", shown_path(result.path)])
         messages.say(f"to open it: {command} (or load it at https://ui.perfetto.dev)")
 
@@ -71,6 +75,19 @@ def warn_of_losses(losses: dict[str, int]) -> None:
         if count := losses.get(name):
             calls = _counted(count, "call", "calls")
             messages.warn(template.format(count=f"{count:,}", calls=calls))
+
+
+def _how_to_shrink(result: Result) -> str:
+    steps = result.steps_if_large
+    if 1 < len(steps) <= _MANY_STEPS and steps[0] == 0:
+        what, chosen = "without start-up, which is in step 0", "1:"
+    elif len(steps) > _FEW_STEPS:
+        what, chosen = f"of {_FEW_STEPS} steps", f"{steps[-_FEW_STEPS]}:{steps.stop}"
+    else:
+        return ""
+    words = [*map(shown_path, result.recordings), "-o", shown_path(result.path), "--steps", chosen]
+    command = shlex.join(["distprof", "export", *words])
+    return f"for a smaller trace {what}: {command} (or trace with --steps {chosen})"
 
 
 def _left_out(result: Result) -> list[str]:

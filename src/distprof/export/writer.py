@@ -9,7 +9,7 @@ from pathlib import Path
 
 import distprof
 from distprof import rank_sets
-from distprof.export import destination
+from distprof.export import contents, destination
 from distprof.export.feeder import Feeder, estimate
 from distprof.export.progress import Progress
 from distprof.options import Options
@@ -17,6 +17,7 @@ from distprof.timeline import _reader, cuts
 from distprof.timeline.model import Timeline
 
 _FOLD_NS = 1_000_000
+_LARGE_SLICES = 750_000  # 70 MB of JSON or more.
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Result:
     clock_errors: dict[str, float | None]
     losses: dict[str, int]
     shortest_kept_ns: int
+    steps_if_large: range
     warnings: list[str]
 
 
@@ -71,6 +73,11 @@ def write_trace(
     if cut.shares and not feeder.treatments.has_included_any:
         patterns = ", ".join(options.include_files)
         feeder.warnings.add(f"no file that ran matches include_files ({patterns}).")
+    if unmatched := contents.unmatched_functions(timeline, options.log_funcs):
+        feeder.warnings.add(
+            f"no Python function that was recorded matches log_funcs ({', '.join(unmatched)}). "
+            "Give a name as the trace shows it, or a wildcard."
+        )
     return Result(
         path=path,
         recordings=timeline.recordings,
@@ -85,6 +92,7 @@ def write_trace(
         clock_errors=_clock_errors(timeline),
         losses=named_losses,
         shortest_kept_ns=shortest_kept_ns,
+        steps_if_large=contents.steps_in(timeline, cut) if slices >= _LARGE_SLICES else range(0),
         warnings=[*_warnings(timeline), *cut.warnings, *sorted(feeder.warnings)],
     )
 

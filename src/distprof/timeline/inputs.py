@@ -1,7 +1,7 @@
 """Finds the recordings and traces that the user's paths stand for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from distprof import layout
@@ -25,6 +25,30 @@ def find_inputs(paths: Iterable[Path], output: Path | None) -> list[Path]:
 
 def unreadable(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot read {path}: {reason(error)}. Check the path and its permissions.")
+
+
+def recordings_here() -> list[Path]:
+    """Those in the working directory, the newest first."""
+    return _here(lambda entry: entry.suffix == layout.SUFFIX and entry.is_dir())
+
+
+def traces_here() -> list[Path]:
+    """Those in the working directory, the newest first. Not every JSON file there is a trace."""
+    return _here(
+        lambda entry: (
+            entry.name.lower().endswith(layout.JSON_ENDINGS)
+            and entry.is_file()
+            and _begins_like_trace(entry)
+        )
+    )
+
+
+def _here(is_wanted: Callable[[Path], bool]) -> list[Path]:
+    try:
+        found = filter(is_wanted, _entries_of(Path()))
+        return sorted(found, key=lambda entry: -entry.stat().st_mtime_ns)
+    except OSError:
+        return []
 
 
 def _expand(path: Path, output: Path | None) -> list[Path]:
@@ -69,8 +93,10 @@ def _traces_in(folder: Path, output: Path | None, depth: int) -> list[Path]:
 
 def _is_trace(path: Path) -> bool:
     """By its name, so that a damaged one is reported, or else by how it begins."""
-    if path.name.lower().endswith(layout.JSON_ENDINGS):
-        return True
+    return path.name.lower().endswith(layout.JSON_ENDINGS) or _begins_like_trace(path)
+
+
+def _begins_like_trace(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             return bool(_TRACE_START.match(next(text_of(file), b"")))
