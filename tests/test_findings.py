@@ -37,6 +37,8 @@ def facts(finding):
         ("main next culprit", "data", "in culprit (train.py:1), loading data"),
         ("culprit next get_data", "data", "was waiting for its DataLoader in culprit"),
         ("main culprit save", "checkpoint", "was saving a checkpoint in culprit"),
+        ("culprit saver save", "checkpoint", "culprit (train.py:1) -> Trainer._save_checkpoint ("),
+        ("main culprit info wait", "logging", "was logging in culprit"),
         ("main culprit info", "logging", "was logging in culprit"),
         ("main culprit wait", "wait", "was waiting in culprit"),
     ],

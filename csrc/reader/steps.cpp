@@ -72,7 +72,7 @@ void export_steps(const std::vector<StepStart>& starts, StreamView& stream, Outp
         const int64_t end_ns = is_open ? INT64_MAX : std::max(start_ns, stream.clock(end_ticks));
         const std::string text = std::to_string(number);
         std::string arguments = R"({"step":)" + text;
-        if (core_wait_ns > 0) arguments += R"(,"core_wait_ns":)" + std::to_string(core_wait_ns);
+        if (core_wait_ns >= 0) arguments += R"(,"core_wait_ns":)" + std::to_string(core_wait_ns);
         // A step is what a reader looks for first, so it outweighs most calls.
         output.slice(ChromeJson::label("step", "step " + text),
                      output.track(stream.pid, stream.pid, Track::Kind::kSteps, 1), start_ns,

@@ -37,7 +37,7 @@ void Survey::begin_thread(uint32_t tid) {
     thread_ = &segments[tid];
     threads_steady_calls_ = &steady_calls_by_thread[tid];
     last_ns_ = thread_->empty() ? limits_.start_ns : thread_->back().start_ns;
-    calls_.assign(1, {0, 0, last_ns_, kNothing, 0, false, false, false});
+    calls_.assign(1, {0, 0, last_ns_, kNothing, 0, false, false, false, false});
 }
 
 int64_t Survey::steady_part(int64_t start_ns, int64_t end_ns) const {
@@ -52,7 +52,7 @@ int64_t Survey::advance(int64_t time_ns) {
         const int64_t steady_ns = steady_part(last_ns_, time_ns);
         total.self_ns += time_ns - last_ns_;
         total.steady_self_ns += steady_ns;
-        if (call.doing.state >= first_idle_state_) {
+        if (call.is_idle) {
             total.idle_ns += time_ns - last_ns_;
             total.steady_idle_ns += steady_ns;
         }
@@ -113,6 +113,8 @@ void Survey::enter(uint32_t function, int64_t time_ns, Traits::Kind unless_skipp
             doing.state = traits.state;
             call.precedence = traits.precedence;
         }
+        if (kind == Traits::kOwn || traits.precedence) call.is_idle = false;
+        call.is_idle |= traits.state >= first_idle_state_;
         note_doing(doing, start_ns);
     }
     calls_.push_back(call);
@@ -127,8 +129,10 @@ void Survey::exit(int64_t time_ns) {
     if (!call.is_counted) return;
     Total& total = totals[call.function];
     total.calls += !is_before && call.start_ns < limits_.stop_ns;
-    const bool is_steady =
-        call.start_ns >= limits_.steady_start_ns && call.start_ns < limits_.steady_stop_ns;
+    // One that began earlier counts too, since its time does.
+    const bool lasts_into_steady = !is_before && end_ns > limits_.steady_start_ns;
+    const bool is_steady = (call.start_ns >= limits_.steady_start_ns || lasts_into_steady) &&
+                           call.start_ns < limits_.steady_stop_ns;
     total.steady_calls += is_steady;
     *threads_steady_calls_ += is_steady;
     if (call.node != calls_.back().node)

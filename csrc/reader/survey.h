@@ -69,6 +69,7 @@ private:
         Segment doing;
         uint8_t precedence;
         bool is_counted, skips_callees, has_own;
+        bool is_idle;  // Also where the state is another, as in a wait within a logger.
     };
 
     int64_t advance(int64_t time_ns);

@@ -9,6 +9,8 @@ LIBRARY = {
     "backward": "Tensor.backward (torch/_tensor.py:570)",
     "step": "SGD.step (torch/optim/sgd.py:100)",
     "save": "save (torch/serialization.py:900)",
+    "saver": "Trainer._save_checkpoint (transformers/trainer.py:3000)",
+    "monitor": "TMonitor.run (tqdm/_monitor.py:62)",
     "info": "Logger.info (logging/__init__.py:1500)",
     "wait": "Event.wait (threading.py:637)",
     "all_reduce": "all_reduce (torch/distributed/distributed_c10d.py:2800)",
@@ -23,6 +25,8 @@ def _slices(path, pid, start_ms, length_ms, line):
             category, name = "gc", "gc (generation 2)"
         elif name.startswith("time."):
             category = "c"
+        elif name.startswith("aten::"):
+            category = "cpu_op"
         else:
             category, name = "python", LIBRARY.get(name, f"{name} (train.py:{line})")
         yield _slice(category, name, pid, pid, start_ms, length_ms)
@@ -47,7 +51,8 @@ def write_job(path, work_of, ranks=2, steps=11, line=1, core_wait_of=lambda rank
             events += _slices("sync all_reduce", pid, start, end - start, line)
             group = {"group": "0", "group_size": ranks, "seq": step + 1, "bytes": 10**6}
             events.append(_slice("collective", "all_reduce", pid, 1, start, end - start, **group))
-            wait = {"core_wait_ns": core_wait_of(rank, step) * 10**6}
+            wait_ms = core_wait_of(rank, step)
+            wait = {} if wait_ms is None else {"core_wait_ns": wait_ms * 10**6}
             events.append(_slice("step", f"step {step}", pid, 2, now, end - now, **wait))
         now = end
     processes = [

@@ -11,7 +11,7 @@ from typing import Literal
 from distprof.analysis.blocking import Wait
 from distprof.timeline import liveness
 from distprof.timeline.functions import Function
-from distprof.timeline.levels import STANDBY
+from distprof.timeline.levels import FULL, STANDBY
 from distprof.timeline.model import Timeline
 from distprof.timeline.present import OpenThread
 from distprof.timeline.process import Process
@@ -26,6 +26,7 @@ _WAITING_PARTS_OF_TORCH = (
 )
 _LOADER_FILE = "torch/utils/data/dataloader.py"
 _JOINS = ("Thread.join", "_shutdown")
+_PROGRAM_ROOTS = ("<module>", "_run_module_as_main", "._bootstrap")
 _QUERY = re.compile(r"(^|\.)_*(item|size|dim|numel|len__|tolist|(get|is|has)_\w+)$")
 _BLOCKING_PARTS_OF_TORCH = (
     *("torch/distributed/", "torch._C._distributed", "torch.distributed."),
@@ -46,6 +47,7 @@ class Thread:
     since_ns: int  # When the program's own code last did anything.
     computed_ns: int = 0  # When it last called into torch for more than waiting.
     fetching_since_ns: int | None = None  # In a DataLoader worker that is making a batch.
+    called_ns: int = 0  # When its innermost call began.
 
     @property
     def own_function(self) -> Function | None:
@@ -112,8 +114,27 @@ class Activity:
     def has_ended_badly(self) -> bool:
         return self.life in ("failed", "dead")
 
+    @property
+    def wait_that_ended_it(self) -> Wait | None:
+        """Its failed collective, if it was killed in the clean-up that followed the program."""
+        failed, stack = next((w for w in self.waits if w.failed_ns), None), self.thread.stack
+        if self.life != "dead" or not failed:
+            return None
+        is_in_program = any(f.is_own or f.qualified_name.endswith(_PROGRAM_ROOTS) for f in stack)
+        return None if is_in_program else failed
+
     def seconds_since(self, time_ns: int) -> float:
         return max(self.now_ns - time_ns, 0) / 1e9
+
+    def seconds_still(self, thread: Thread) -> float:
+        """A framework may train for hours within one call of the program's."""
+        stepped_ns = self.stepped_ns if self.threads and thread is self.threads[0] else 0
+        return self.seconds_since(max(thread.since_ns, thread.computed_ns, stepped_ns))
+
+    def seconds_in_call(self) -> float | None:
+        """In the innermost. Samples cannot tell one long call from the same call in each step."""
+        is_known = self.process.levels.now == FULL or self.thread.called_ns >= self.stepped_ns
+        return self.seconds_since(self.thread.called_ns) if is_known else None
 
     def seconds_in(self, wait: Wait) -> float:
         return max((wait.failed_ns or self.now_ns) - wait.start_ns, 0) / 1e9
@@ -236,6 +257,7 @@ def _thread_of(process: Process, thread: OpenThread) -> Thread:
         to_ns(since_ticks),
         to_ns(max(computed)) if computed else 0,
         None if fetch_ticks is None else to_ns(fetch_ticks),
+        to_ns(thread.calls[-1].start_ticks),
     )
 
 

@@ -99,6 +99,8 @@ class CallTree:
 def _state_in(function: Function, outer: State) -> State:
     """So a lock that a collective or a DataLoader waits on is theirs, and not a plain wait."""
     state = State(traits_of(function)[2])
+    if state.is_idle and not outer.is_idle:
+        return state
     return state if function.is_own or state == State.GC or not outer else outer
 
 
@@ -136,7 +138,8 @@ def frames_of(job: Job, leader: Source, name: str) -> list[Frame]:
 def _held_up(job: Job, leader: Source) -> set[Function | None]:
     start_ns, stop_ns = job.steady(leader)
     doings = job.profile(leader).main.doings(np.array([start_ns]), np.array([stop_ns]))
-    return {doing.function for doing in doings if doing.state == State.WAITING}
+    may_wait = State.WAITING, State.CHECKPOINT, State.LOGGING, State.COMPILE, State.IMPORT
+    return {doing.function for doing in doings if doing.state in may_wait}
 
 
 def _is_there_in_steady_steps(job: Job, source: Source) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ _LEAST_SHARE_OF_WAIT = 0.3
 _LIKE_SHARE = _RIVAL_SHARE = 0.5
 _LONGEST_RIVAL_SILENCE_NS = 1_000_000  # Between its calls, on average.
 _LONGEST_WAKING_NS = 20_000_000
+_SAVER = re.compile(r"(^|\.)_*save_(checkpoint|state|model|pretrained)$")
+_LEAST_SHARE_OF_SAVING = 0.9
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ def cause_of(job: Job, source: Source, doing: Doing, starts: Integers, ends: Int
             return Cause(
                 kind, function, f"was waiting for {who}, which spent that time in {function.label}"
             )
+    if doing.state == State.CHECKPOINT and (saver := _library_saver(job, source)):
+        place += f" -> {saver.label}" * (saver != function)
     texts = {
         State.LOADER_WAIT: f"was waiting for its DataLoader {place}",
         State.WAITING: f"was waiting {place}",
@@ -82,6 +87,17 @@ def cause_of(job: Job, source: Source, doing: Doing, starts: Integers, ends: Int
     }
     detail = f", {stages[doing.stage]}" if doing.stage in stages else ""
     return Cause(kind, function, texts.get(doing.state, f"spent that time {place}{detail}"))
+
+
+def _library_saver(job: Job, source: Source) -> Function | None:
+    """A framework's function that saves, if it is long enough to hold all of the saving."""
+    profile, (start_ns, stop_ns) = job.profile(source), job.steady(source)
+    is_saving = profile.main.states == State.CHECKPOINT
+    saving_ns = profile.main.time_where(is_saving, np.array([start_ns]), np.array([stop_ns]))[0]
+    total_ns = profile.totals[:, TOTALS.index("steady_total")]
+    long = np.flatnonzero(total_ns >= max(_LEAST_SHARE_OF_SAVING * saving_ns, 1)).tolist()
+    functions = (profile.functions[i] for i in sorted(long, key=lambda i: -total_ns[i]))
+    return next((f for f in functions if f.is_library and _SAVER.search(f.qualified_name)), None)
 
 
 def rival_thread(job: Job, source: Source) -> Cause | None:

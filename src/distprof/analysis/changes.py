@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from distprof.analysis.report import Report
+from distprof.analysis.report import Report, steps_with
 
 _LINE = re.compile(r":\d+\)$")
-_LEAST_CHANGE_SECONDS = 1e-8
+_LEAST_CHANGE_SECONDS = 1e-7
 
 
 def changes_between(before: Report, after: Report) -> dict[str, Any]:
@@ -22,10 +22,13 @@ def changes_between(before: Report, after: Report) -> dict[str, Any]:
     old, new = (
         _seconds_by_key(report, is_per_step, has_groups, names) for report in (before, after)
     )
+    # What only one run recorded has not changed for that.
+    recorded = [{kind for (kind, _), time in each.items() if time} for each in (old, new)]
+    one_sided = (recorded[0] ^ recorded[1]) - {"collective"}
     changes = [
         {"name": names[key], "kind": key[0], "before_seconds": old[key], "after_seconds": new[key]}
         for key in sorted(names, key=lambda key: -abs(new[key] - old[key]))
-        if abs(new[key] - old[key]) >= _LEAST_CHANGE_SECONDS
+        if abs(new[key] - old[key]) >= _LEAST_CHANGE_SECONDS and key[0] not in one_sided
     ]
     lengths = [
         report["steady_seconds"] / report["steady_steps"] if is_per_step else report["seconds"]
@@ -36,6 +39,7 @@ def changes_between(before: Report, after: Report) -> dict[str, Any]:
         "before_seconds": lengths[0],
         "after_seconds": lengths[1],
         "changes": changes,
+        "not_compared": sorted(one_sided),
     }
 
 
@@ -43,12 +47,14 @@ def _seconds_by_key(
     report: Report, is_per_step: bool, has_groups: bool, names: dict[tuple[str, str], str]
 ) -> dict[tuple[str, str], float]:
     """A function's key has no line, so that it is found again after an edit above it."""
-    prefix, steps = ("steady_", report["steady_steps"]) if is_per_step else ("", 1)
+    prefix = "steady_" if is_per_step else ""
+    all_steps: float = report["steady_steps"]
+    steps = {kind: steps_with(report, kind) for kind in ("operator", "kernel")}
     seconds: dict[tuple[str, str], float] = defaultdict(float)
     for kind, name, value in _times_in(report, prefix, has_groups):
         key = kind, _LINE.sub(")", name)
         names[key] = name
-        seconds[key] += value / steps
+        seconds[key] += value / steps.get(kind, all_steps) if is_per_step else value
     return seconds
 
 

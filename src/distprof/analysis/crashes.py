@@ -14,6 +14,8 @@ Cause = Literal["fault", "killed", "interrupted", "timed out", "lost a peer"]
 # A death is known to within a heartbeat, which a busy machine delays.
 _TOGETHER_NS = 30_000_000
 _SWEEP_NS = 250_000_000
+_WELL_BEFORE_NS = 10**9
+_DEAD_WORKERS = re.compile(r"DataLoader worker \(pid(?:\(s\))? ([\d, ]+)")  # torch's words.
 _FAULTS = (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGILL, -signal.SIGFPE, -signal.SIGABRT)
 _REQUESTS = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGQUIT)
 
@@ -48,6 +50,30 @@ def ending_of(rank: Activity, hang_seconds: float) -> Ending | None:
         return Ending(rank, "timed out", rank.now_ns)  # NCCL's watchdog.
     is_fault = failure or (status or 0) > 0 or status in _FAULTS
     return Ending(rank, "fault" if is_fault else "killed", rank.now_ns)
+
+
+def worker_behind(rank: Activity) -> Activity | None:
+    """A DataLoader worker whose death came first. Most only end with their rank."""
+    failure = rank.process.failure
+    dead = [w for w in rank.workers if w.has_ended_badly and w.thread.stack]
+    named = _DEAD_WORKERS.search(failure.text) if failure else None
+    pids = re.findall(r"\d+", named[1]) if named else []
+
+    def is_cause(worker: Activity) -> bool:
+        if worker.now_ns >= rank.now_ns:
+            return False
+        if worker.process.failure:
+            return not worker.process.failure.is_interruption
+        if worker.exit_status not in (None, *_REQUESTS):
+            return True
+        # An exception may be noted only at exit, long after the rank has ended its workers.
+        if failure:
+            has_given_up = failure.is_interruption or "timed out" in failure.text
+            return rank.thread.is_in_loader and not has_given_up
+        return worker.now_ns < rank.now_ns - _WELL_BEFORE_NS
+
+    suspects = [w for w in dead if str(w.process.pid) in pids] or list(filter(is_cause, dead))
+    return min(suspects, key=lambda worker: worker.now_ns, default=None)
 
 
 def how_it_began(ranks: Sequence[Activity], hang_seconds: float) -> Beginning:

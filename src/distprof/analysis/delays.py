@@ -145,12 +145,15 @@ def _compare(job: Job, suspect: Source, peers: list[Source], lateness: Integers)
 
 
 def _starvation(suspect: Source, peers: list[Source], numbers: Integers) -> Floats:
-    def waits(source: Source) -> list[float]:
+    def waits(source: Source) -> Floats:
+        """NaN where it is unknown, which sorts last."""
         by_number = dict(zip(source.steps[:, 0].tolist(), source.core_waits.tolist(), strict=True))
-        return [by_number.get(number, 0.0) for number in numbers.tolist()]
+        found = np.array([by_number.get(number, -1) for number in numbers.tolist()], float)
+        return np.where(found >= 0, found, np.nan)
 
     theirs = np.sort([waits(peer) for peer in peers or [suspect]], axis=0)
-    excess: Floats = np.maximum(np.array(waits(suspect), float) - theirs[(len(theirs) - 1) // 2], 0)
+    middles = np.maximum(np.isfinite(theirs).sum(axis=0) - 1, 0) // 2
+    excess: Floats = np.fmax(waits(suspect) - theirs[middles, np.arange(len(numbers))], 0)
     return excess
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 from distprof.analysis import phrases
 from distprof.analysis.activity import Activity
 from distprof.analysis.blocking import Mismatch, Wait
+from distprof.analysis.crashes import worker_behind
 from distprof.analysis.hangs import Knot
 from distprof.analysis.phrases import agreeing, alike, capitalised, few, names
 
@@ -52,10 +53,8 @@ def mismatched(mismatch: Mismatch, ranks: list[Activity], kind: Kind) -> Verdict
 
 def crashed(first: list[Activity], ranks: list[Activity]) -> Verdict:
     sentences = few(endings(first))
-    for worker in first[0].workers:
-        if worker.has_ended_badly and worker.now_ns < first[0].now_ns and worker.thread.stack:
-            sentences.append(f"its {worker.process.description([])} {phrases.ending(worker)}.")
-            break
+    if worker := worker_behind(first[0]):
+        sentences.append(f"its {worker.process.description([])} {phrases.ending(worker)}.")
     others = [each for each in ranks if each not in first and each.life != "finished"]
     for group, text in alike(others, _fate):
         sentences.append(f"{names(group)} {agreeing(text, len(group))}.")

@@ -40,11 +40,11 @@ def subject(sources: list[Source]) -> str:
 
 
 def duration(time_ns: float) -> str:
-    if time_ns >= 1e9:
+    """In the units of page/assets/format.js."""
+    if time_ns >= 0.9995e9:
         return phrases.seconds(time_ns / 1e9)
-    if 0 < time_ns < 1e3:
-        return f"{time_ns:.0f} ns"
-    return f"{time_ns / 1e6:.0f} ms" if time_ns >= 1e7 else f"{time_ns / 1e6:.2g} ms"
+    value, unit = (time_ns / 1e6, "ms") if time_ns >= 0.9995e6 else (time_ns / 1e3, "µs")
+    return f"{value:.{int(value < 9.95)}f} {unit}" if value >= 0.05 else "0"
 
 
 def cost(job: Job, lost_ns: float) -> str:

@@ -68,6 +68,12 @@ class Job:
         steps: Integers = source.steps[source.steps[:, 0] >= self.first_steady_step]
         return steps
 
+    def core_wait_share(self, source: Source) -> float | None:
+        """Of the steady steps that have the figure, which a window's last does not."""
+        is_known = (source.steps[:, 0] >= self.first_steady_step) & (source.core_waits >= 0)
+        length_ns = int(np.diff(source.steps[is_known, 1:]).sum())
+        return int(source.core_waits[is_known].sum()) / length_ns if length_ns > 0 else None
+
     def steady(self, source: Source) -> tuple[int, int]:
         """Without steps, start-up lasts until the first collective has ended, if there is one."""
         for _ in self.sources:  # A damaged recording may make a process its own ancestor.

@@ -15,6 +15,7 @@ from distprof.analysis.own_times import OwnTimes
 from distprof.analysis.recompiles import recompiles_of, united
 from distprof.analysis.stalls import with_stalls
 from distprof.analysis.stragglers import find_stragglers
+from distprof.analysis.torch_coverage import Coverage
 from distprof.timeline.collectives import Integers
 from distprof.timeline.sources import Source
 
@@ -39,16 +40,22 @@ def report_of(job: Job) -> Report:
     splits: dict[Source, Integers] = {}
     recompiles: list[Finding] = []
     gpus, leaders, own_times = GpuTimes(), set(job.leaders), OwnTimes()
+    with_operators, with_kernels = Coverage(job), Coverage(job)
     origin_ns = min((source.start_ns for source in job.sources), default=0)
     for source in job.sources:
         profile = job.profile(source)
         functions.add_calls(job, source)
         own_times.add(job, source)
         for columns in source.torch_events():
-            operators.add_slices(totals.operators_in(columns), source, job.steady(source))
-            kernels.add_slices(totals.kernels_in(columns), source, job.steady(source))
+            for pick, sums, coverage in (
+                (totals.operators_in, operators, with_operators),
+                (totals.kernels_in, kernels, with_kernels),
+            ):
+                events = pick(columns)
+                sums.add_slices(events, source, job.steady(source))
+                coverage.add(source, events)
             gpus.add(source, columns, profile.main)
-            del columns  # Or its trace would be held while the next is read.
+            del columns, events  # Or its trace would be held while the next is read.
         if source in leaders:
             splits[source] = step_times.split_steps(job, source)
             recompiles += recompiles_of(job, source)
@@ -59,6 +66,8 @@ def report_of(job: Job) -> Report:
         "steady_steps": len(job.steady_numbers),
         "steady_seconds": job.steady_ns / 1e9,
         "steady_core_wait_seconds": _mean_core_wait_ns(job) / 1e9,
+        "steady_operator_steps": with_operators.steps,
+        "steady_kernel_steps": with_kernels.steps,
         "steps": _step_entries(job, splits),
         "functions": functions.entries(),
         "own_functions": own_times.entries(),
@@ -86,9 +95,22 @@ def notes_on(report: Report) -> Iterator[str]:
         )
 
 
+def steps_with(report: Report, kind: str) -> float:
+    """The steady steps that the totals of each "operator" or "kernel" are from."""
+    return float(report[f"steady_{kind}_steps"] or report["steady_steps"])
+
+
+def scope_of(report: Report, kind: str) -> str:
+    """Those steps, in words that follow "in"."""
+    count, steady = round(steps_with(report, kind), 1), report["steady_steps"]
+    if count >= steady:
+        return "steady steps" if steady else "the whole run"
+    return f"the {count:g} of {steady} steady steps that have torch's events"
+
+
 def _mean_core_wait_ns(job: Job) -> float:
-    waits = (s.core_waits[s.steps[:, 0] >= job.first_steady_step].sum() for s in job.leaders)
-    return float(sum(waits)) / max(len(job.leaders), 1)
+    shares = [share for share in map(job.core_wait_share, job.leaders) if share is not None]
+    return sum(shares) / max(len(shares), 1) * job.steady_ns
 
 
 def _step_entries(job: Job, splits: dict[Source, Integers]) -> list[dict[str, Any]]:

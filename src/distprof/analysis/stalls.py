@@ -122,8 +122,10 @@ def _delay_by_most(
         found: Integers = np.array([split, source.core_waits])[:, is_compared]
         return found
 
-    waited, spared_ns = waits(compared[quickest]) - waits(compared[usual])
-    starved = np.maximum(-spared_ns, 0) * (doing.state == State.RUNNING)
+    quick, slow = waits(compared[quickest]), waits(compared[usual])
+    waited, spared_ns = quick - slow
+    is_known = (quick[1] >= 0) & (slow[1] >= 0)
+    starved = np.maximum(-spared_ns, 0) * is_known * (doing.state == State.RUNNING)
     lost: Floats = np.minimum(excess - starved, waited).clip(0)
     return lost * (lost.sum() >= _LEAST_DELAY_SHARE * job.steady_ns)
 

@@ -109,9 +109,9 @@ def _parts_of(job: Job, delays: Delays, takes_mild: bool) -> list[_Part]:
 def _starved(job: Job, delays: Delays, late: Floats) -> list[_Part]:
     """Only if it stands out, since on a crowded host every rank waits for a core."""
     lost = np.minimum(late, delays.starved)
-    others = [int(each.core_waits.sum()) for each in job.leaders if each is not delays.source]
-    usual_ns = np.quantile(others or [0], 0.5, method="higher")
-    if delays.source.core_waits.sum() < _STARVED_FACTOR * usual_ns or not _is_steady(
+    shares = (job.core_wait_share(each) for each in job.leaders if each is not delays.source)
+    usual = np.quantile([each for each in shares if each is not None] or [0], 0.5, method="higher")
+    if (job.core_wait_share(delays.source) or 0) < _STARVED_FACTOR * usual or not _is_steady(
         lost, _LEAST_UNEXPLAINED_SHARE * delays.usual_ns
     ):
         return []

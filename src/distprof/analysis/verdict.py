@@ -34,7 +34,12 @@ def judge(
 
 
 def _finished(ranks: list[Activity]) -> Verdict:
-    sentences = [f"{names(ranks)} {agreeing('has', len(ranks))} finished, or stopped tracing."]
+    def fate(each: Activity) -> str:
+        return phrases.fate(each) if each.exit_status == 0 else f"has {phrases.fate(each)}"
+
+    sentences = [
+        f"{names(group)} {agreeing(text, len(group))}." for group, text in alike(ranks, fate)
+    ]
     leavers = (each for each in ranks if each.waits and not each.waits[0].failed_ns)
     for group, text in alike(leavers, lambda each: phrases.operation(each.waits[0])):
         sentences.append(f"{names(group)} left {text} unfinished.")
@@ -107,7 +112,7 @@ def _not_waiting(ranks: list[Activity], hang_seconds: float) -> Verdict:
         moving = [each for each in alive if each not in still]
         sentences = [f"{names(moving)} {agreeing('is', len(moving))} at work."]
     for group, text in alike(stuck or still, lambda each: phrases.doing(each, is_past=False)):
-        spent = phrases.seconds(min(each.seconds_since(each.thread.since_ns) for each in group))
+        spent = phrases.seconds(min(each.seconds_still(each.thread) for each in group))
         sentences.append(f"for {spent}, {names(group)} {agreeing(text, len(group))}.")
     verdict = Verdict("hung" if stuck else "running", few(sentences), [each.rank for each in stuck])
     if any(each.process.levels.now != FULL and each.life == "alive" for each in stuck):

@@ -72,4 +72,7 @@ def _lines(answer: dict[str, Any], percent: float) -> list[str]:
     subject = "A steady step" if answer["per_step"] else "The run"
     rows = map(row, answer["changes"][:_ROWS])
     headline = f"{subject} took {before} before and {after} after ({percent:+.1f}%)."
-    return [headline, "", *tables.lines_of(["change", "before", "after", "kind", ""], rows)]
+    notes = (
+        f"Only one run recorded {kind}s, so they are left out." for kind in answer["not_compared"]
+    )
+    return [headline, *notes, "", *tables.lines_of(["change", "before", "after", "kind", ""], rows)]

@@ -11,7 +11,7 @@ from typing import Any
 from distprof import messages
 from distprof.analysis.findings import duration
 from distprof.analysis.job import Job
-from distprof.analysis.report import Report, notes_on, report_of
+from distprof.analysis.report import Report, notes_on, report_of, scope_of
 from distprof.analysis.step_times import PARTS
 from distprof.cli import tables
 from distprof.cli.default_input import default_input
@@ -107,9 +107,12 @@ def _sections(report: Report) -> Iterator[str]:
             _busiest(report["functions"], prefix),
         ),
         (f"The program's functions by total time{scope}", _longest(report, prefix)),
-        ("Collectives, for an average rank", _collectives(report)),
-        (f"Operators by self time{scope}", _busiest(report["operators"], prefix)),
-        (f"Kernels{scope}", _busiest(report["kernels"], prefix)),
+        ("Collectives in the whole run, for an average rank", _collectives(report)),
+        (
+            f"Operators by self time in {scope_of(report, 'operator')}",
+            _busiest(report["operators"], prefix),
+        ),
+        (f"Kernels in {scope_of(report, 'kernel')}", _busiest(report["kernels"], prefix)),
         ("GPU time", _gpus(report)),
         ("Longest times that a GPU was idle", _gaps(report)),
     ):

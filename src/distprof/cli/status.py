@@ -83,7 +83,7 @@ def _as_json(status: Status) -> dict[str, object]:
                 "threads": [
                     {
                         "name": thread.name,
-                        "seconds": each.seconds_since(thread.since_ns),
+                        "seconds": each.seconds_still(thread),
                         "stack": [function.label for function in thread.stack],
                     }
                     for thread in each.threads
@@ -100,7 +100,8 @@ def _details(status: Status) -> Iterator[str]:
     groups = defaultdict(list)
     for each in status.activities:
         if each.process.role.attempt == attempt and _is_of_interest(each):
-            lines = tuple(line for thread in each.own_threads for line in _stack_lines(thread))
+            threads = [] if each.wait_that_ended_it else each.own_threads
+            lines = tuple(line for thread in threads for line in _stack_lines(thread))
             groups[_kind_of(each), _headline(each, status), lines].append(each)
     culprits = set(status.verdict.culprits)
     ordered = sorted(groups.items(), key=lambda item: item[1][0].rank not in culprits)
@@ -130,6 +131,8 @@ def _kind_of(activity: Activity) -> str:
 
 
 def _headline(activity: Activity, status: Status) -> str:
+    if failed := activity.wait_that_ended_it:
+        return f"failed in {phrases.operation(failed)}, and {phrases.fate(activity)} while exiting"
     if activity.life in ("failed", "dead", "finished"):
         return phrases.fate(activity)
     if wait := status.waiters.get(activity):
@@ -138,21 +141,26 @@ def _headline(activity: Activity, status: Status) -> str:
 
 
 def _duration(members: list[Activity], status: Status) -> str:
-    if not members[0].threads or members[0].life == "failed":
+    if not members[0].threads or members[0].life == "failed" or members[0].wait_that_ended_it:
         return ""
+    if (began_ns := members[0].thread.fetching_since_ns) is not None:
+        return f", on this batch for {phrases.seconds(members[0].seconds_since(began_ns))}"
     spans = [
         each.seconds_in(status.waiters[each])
         if each in status.waiters
-        else each.seconds_since(each.thread.since_ns)
+        else each.seconds_still(each.thread)
         for each in members
     ]
-    texts = dict.fromkeys(map(phrases.seconds, (min(spans), max(spans))))
-    if (began_ns := members[0].thread.fetching_since_ns) is not None:
-        return f", on this batch for {phrases.seconds(members[0].seconds_since(began_ns))}"
     if members[0].life == "dead":
-        return f", after {' to '.join(texts)} there"
-    is_there = members[0] in status.waiters or members[0].is_still(status.hang_seconds)
-    return f"{' for' if is_there else ', in this call for'} {' to '.join(texts)}"
+        return f", after {_range_of(spans)} there"
+    if members[0] in status.waiters or members[0].is_still(status.hang_seconds):
+        return f" for {_range_of(spans)}"
+    spans = [seconds for each in members if (seconds := each.seconds_in_call()) is not None]
+    return f", in this call for {_range_of(spans)}" if spans else ""
+
+
+def _range_of(spans: list[float]) -> str:
+    return " to ".join(dict.fromkeys(map(phrases.seconds, (min(spans), max(spans)))))
 
 
 def _stack_lines(thread: Thread) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from typing import Any, NamedTuple
 
-from distprof.analysis.report import Report
+from distprof.analysis.report import Report, scope_of
 from distprof.analysis.step_times import PARTS
 
 Entry = dict[str, Any]
@@ -76,8 +76,11 @@ def _steps(report: Report, ranks: list[Entry]) -> Entry:
 def _functions(report: Report) -> list[Entry]:
     prefix = "steady_" if report["steady_steps"] else ""
     scope = "In steady steps" if prefix else "In the whole run"
-    summed = f"{scope}, summed over all processes and threads."
-    idle = f"{summed} Self time leaves out idle waits."
+    summed = "summed over all processes and threads."
+    of_operators, of_kernels = (
+        f"In {scope_of(report, kind)}, {summed}" for kind in ("operator", "kernel")
+    )
+    idle = f"{scope}, {summed} Self time leaves out idle waits."
     functions, operators, kernels = (
         _timed(report[key], prefix) for key in ("functions", "operators", "kernels")
     )
@@ -86,8 +89,8 @@ def _functions(report: Report) -> list[Entry]:
     return [
         _table("Functions", idle, _columns("Function"), functions, "self"),
         _table("The program's functions", idle, _columns("Function"), own, "total"),
-        _table("Operators", summed, _columns("Operator"), operators, "self"),
-        _table("Kernels", summed, _columns("Kernel"), kernels, "self"),
+        _table("Operators", of_operators, _columns("Operator"), operators, "self"),
+        _table("Kernels", of_kernels, _columns("Kernel"), kernels, "self"),
     ]
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from distprof.options import Options
 from distprof.timeline import _reader
+from distprof.timeline.generated_code import is_generated
 
 _CATEGORIES = {1: "python", 2: "c", 3: "gc"}
 
@@ -52,6 +53,7 @@ class Function(NamedTuple):
     file: str = ""
     short_file: str = ""  # From the top of its package.
     line: int = 0
+    is_generated: bool = False
 
     @property
     def label(self) -> str:
@@ -61,7 +63,9 @@ class Function(NamedTuple):
 
     @property
     def is_library(self) -> bool:
-        return self.category != "python" or _is_library_file(self.file) or self.is_torchs
+        if self.category != "python" or self.is_generated:
+            return True
+        return _is_library_file(self.file) or self.is_torchs
 
     @property
     def is_own(self) -> bool:
@@ -92,22 +96,26 @@ def encode_text(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def read_functions(notes: _reader.NotesFile) -> list[Function]:
+def read_functions(notes: _reader.NotesFile, is_inline_program: bool) -> list[Function]:
     """Indexed by name id."""
-    return [function_of(None), *map(function_of, notes.names())]
+    return [function_of(None), *(function_of(name, is_inline_program) for name in notes.names())]
 
 
 @functools.lru_cache(maxsize=1 << 15)  # Ranks have the same ones.
-def function_of(name: tuple[int, int, bytes] | None) -> Function:
+def function_of(name: tuple[int, int, bytes] | None, is_inline_program: bool = False) -> Function:
     if name is None:
         return Function("c", "(unknown)")
     kind, line, texts = name
     qualified_name, file, package, *_ = (*decode_text(texts).split("\0"), "", "")
-    return Function(_CATEGORIES.get(kind, "c"), qualified_name, file, _shorten(file, package), line)
+    function = python_function(qualified_name, file, package, line, is_inline_program)
+    return function._replace(category=_CATEGORIES.get(kind, "c"))
 
 
-def python_function(name: str, file: str, package: str, line: int) -> Function:
-    return Function("python", name, file, _shorten(file, package), line)
+def python_function(
+    name: str, file: str, package: str, line: int, is_inline_program: bool = False
+) -> Function:
+    generated = is_generated(name, file, package, is_inline_program)
+    return Function("python", name, file, _shorten(file, package), line, generated)
 
 
 @functools.lru_cache(maxsize=4096)

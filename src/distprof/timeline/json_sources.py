@@ -23,6 +23,7 @@ from distprof.timeline.collectives import (
     new_rows,
 )
 from distprof.timeline.functions import Function, function_of
+from distprof.timeline.generated_code import is_generated
 from distprof.timeline.process import Role
 from distprof.timeline.sources import Instants, Source
 from distprof.timeline.summaries import Entry, own_files_of, process_entries, role_of
@@ -53,7 +54,7 @@ class JsonSource(Source):
         super().__init__(name, description, role, _main_track(own), *span, *steps, keys)
         if not is_ours:
             self.steps = profiled_steps.corrected(self.steps, own)
-            self.core_waits = np.zeros(len(self.steps), np.int64)
+            self.core_waits = np.full(len(self.steps), -1)
             self.needs_stages_inferred = all(c != "python_function" for c, _ in own.labels)
         # Now, while the file is at hand.
         self.collectives = list(self._read_collectives())
@@ -179,7 +180,7 @@ def _steps_in(columns: Columns) -> tuple[Integers, Integers]:
         found = found.only(ours) if ours.any() else found
     numbers = [int(re.sub(r"\D", "", found.labels[label][1])) for label in found.label]
     is_whole = np.array([b'"unfinished"' not in text for text in found.arguments()], bool)
-    waits = [_number(_object_in(text), "core_wait_ns", 0) for text in found.arguments()]
+    waits = [_number(_object_in(text), "core_wait_ns", -1) for text in found.arguments()]
     steps: Integers = np.c_[numbers, found.starts, found.ends, np.array(waits, np.int64)].astype(
         np.int64
     )[is_whole]
@@ -199,7 +200,11 @@ def _function(category: str, name: str, own_files: set[str] | None) -> Function:
         is_own = re.split(r"[/.]", file)[0] not in sys.stdlib_module_names
     else:
         is_own = file in own_files
-    return Function("python", name, file if is_own else _LIBRARY_PREFIX + file, file, int(line))
+    path, generated = (
+        file if is_own else _LIBRARY_PREFIX + file,
+        is_generated(name, file, "", is_own),
+    )
+    return Function("python", name, path, file, int(line), generated)
 
 
 def _object_in(text: bytes) -> dict[str, Any]:

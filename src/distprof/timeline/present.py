@@ -36,11 +36,12 @@ class Failure(NamedTuple):
     stack: list[Function]
 
     @classmethod
-    def from_fields(cls, fields: Sequence[str]) -> Failure:
+    def from_fields(cls, fields: Sequence[str], is_inline_program: bool) -> Failure:
         """Raises ValueError or IndexError."""
         frames = (fields[at : at + 4] for at in range(4, len(fields), 4))
         stack = [
-            python_function(name, file, package, int(line)) for name, file, package, line in frames
+            python_function(name, file, package, int(line), is_inline_program)
+            for name, file, package, line in frames
         ]
         shown = [function for function in stack if not function.is_distprofs]
         return cls(int(fields[0]) % 2**63, fields[1] == "1", fields[2], fields[3], shown)
@@ -52,9 +53,10 @@ def open_threads(
     levels: Levels,
     clock: Clock,
     shows_inherited: bool,
+    is_inline_program: bool,
 ) -> list[OpenThread]:
     def named(name_id: int) -> Function:
-        return function_of(notes.name(name_id))
+        return function_of(notes.name(name_id), is_inline_program)
 
     hooked: dict[int, OpenThread] = {}
     sampled: dict[int, OpenThread] = {}

@@ -23,6 +23,8 @@ _HELPERS = {
     "multiprocessing.forkserver": "multiprocessing fork server",
     "multiprocessing.resource_tracker": "multiprocessing resource tracker",
 }
+_INLINE_PROGRAM = "python -c"
+_PROGRAM_OPTION = re.compile(r"-[bBdEiIOPqRsSuvx]*([cm])(.*)", re.DOTALL)  # As in -uc.
 _RAY_PROGRAM = re.compile(r"/ray/(_private|autoscaler|dashboard)/.*\.py$")
 
 
@@ -116,7 +118,14 @@ class Process:
             except (ValueError, KeyError, IndexError):
                 self.losses["damaged_notes"] += 1
         self.open_threads = (
-            open_threads(self.calls, notes, self.levels, self.clock, self.origin == "api")
+            open_threads(
+                self.calls,
+                notes,
+                self.levels,
+                self.clock,
+                self.origin == "api",
+                self._is_inline_program,
+            )
             if is_glance
             else []
         )
@@ -167,6 +176,10 @@ class Process:
     def end_ns(self) -> int:
         return max(self.start_ns, self.clock.to_ns(self.calls.last_ticks))
 
+    @property
+    def _is_inline_program(self) -> bool:
+        return _program_name(self.command) == _INLINE_PROGRAM
+
     def may_overlap(self, window: TorchWindow, start_ns: float, stop_ns: float) -> bool:
         to_ns = self.clock.to_ns
         has_ended = window.saved_ticks is not None and to_ns(window.saved_ticks) < start_ns
@@ -174,7 +187,7 @@ class Process:
 
     def functions(self) -> list[Function]:
         """Read on demand, since a job may have thousands of processes."""
-        return read_functions(_reader.NotesFile(self._notes_path))
+        return read_functions(_reader.NotesFile(self._notes_path), self._is_inline_program)
 
     def thread_name(self, tid: int) -> str | None:
         return self._thread_names.of(tid, tid == self.pid)
@@ -222,7 +235,7 @@ class Process:
             case "rendezvous":
                 self.rendezvous, self.restart_count = fields[0], int(fields[1])
             case "exception":
-                self.failure = self.failure or Failure.from_fields(fields)
+                self.failure = self.failure or Failure.from_fields(fields, self._is_inline_program)
             case "recovered":
                 self.failure = None
             case "child_exit":
@@ -279,12 +292,12 @@ def _program_name(command: list[str]) -> str:
     for argument in arguments:
         if not argument.startswith("-"):
             return os.path.basename(argument.rstrip("/"))
-        if argument == "-m":
-            return next(arguments, "python")
-        if argument == "-c":
-            code = next(arguments, "")
-            helpers = (name for module, name in _HELPERS.items() if f"from {module} " in code)
-            return next(helpers, "python -c")
+        if option := _PROGRAM_OPTION.match(argument):
+            value = option[2] or next(arguments, "")
+            if option[1] == "m":
+                return value or "python"
+            helpers = (name for module, name in _HELPERS.items() if f"from {module} " in value)
+            return next(helpers, _INLINE_PROGRAM)
         if argument in ("-W", "-X"):
             next(arguments, None)
     return "python"

@@ -30,7 +30,8 @@ class Source(abc.ABC):
     start_ns: int
     stop_ns: int
     steps: Integers  # A row for each that ended: its number, start and end.
-    core_waits: Integers  # In each step, how long the thread was ready to run but had no core.
+    # In each step, how long the thread was ready to run but had no core. Negative if unknown.
+    core_waits: Integers
     member_keys: list[Hashable]  # What the table of collectives calls it.
     children: list[Source] = field(default_factory=list)
     needs_stages_inferred: bool = False  # torch's traces may have no calls that tell the stage.
@@ -119,4 +120,4 @@ def _steps_of(
         )
     times = convert(ticks, process.clock.pairs())
     is_whole &= (np.diff(numbers) == 1) & (times[1:] > start_ns) & (times[:-1] < stop_ns)
-    return np.c_[numbers[:-1], times[:-1], times[1:]][is_whole], waits[:-1][is_whole].clip(0)
+    return np.c_[numbers[:-1], times[:-1], times[1:]][is_whole], waits[:-1][is_whole]
