@@ -2,6 +2,7 @@
 
 import json
 import sys
+import sysconfig
 
 import pytest
 
@@ -294,3 +295,15 @@ def test_thread_that_is_blocked_for_the_whole_block_shows_where(workspace):
     )
     assert trace.only("stuck").is_unfinished
     assert trace.thread_name(trace.only("stuck")) == "sleeper"
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="it has the GIL")
+def test_tracing_and_saving_leave_the_gil_off(workspace):
+    source = """
+        import sys, distprof
+        for name in "trace.json", "trace.json.gz", "trace.pftrace":
+            with distprof.Tracer(name, log_func_args=True, log_print=True):
+                for _ in range(5): distprof.step()
+            print(sys._is_gil_enabled())
+    """
+    assert workspace.python(source).stdout.split() == ["False"] * 3
