@@ -13,7 +13,8 @@ from support import caching_compiler
 from support.lend import lend_build_tools
 from support.workspace import Workspace
 
-pytestmark = [pytest.mark.install, pytest.mark.xdist_group("install")]
+# The matrix installs a wheel on each Python too.
+pytestmark = [pytest.mark.install, pytest.mark.slow, pytest.mark.xdist_group("install")]
 
 PARENT_AND_CHILD = """
     import subprocess, sys

@@ -116,7 +116,7 @@ def test_own_profiler(workspace, kind):
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("flags", [[], ["--with-stack"]])
+@pytest.mark.parametrize("flags", [[], pytest.param(["--with-stack"], marks=pytest.mark.slow)])
 def test_scheduled_profiler(workspace, flags):
     result, trace = run(workspace, "scheduled_profiler.py", *flags, log_torch=True)
     assert result.stdout == "DONE user_addmm=2\n"

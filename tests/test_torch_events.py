@@ -17,6 +17,7 @@ def assert_inside(trace, operator, callers, count):
     assert {tuple(each.callers()[: len(callers)]) for each in found} == {tuple(callers)}
 
 
+@pytest.mark.slow
 def test_example_trains_the_same_and_shows_operators_inside_their_calls(workspace, pytestconfig):
     example = pytestconfig.rootpath / "examples" / "train.py"
     plain = workspace.run(sys.executable, example)
