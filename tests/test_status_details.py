@@ -2,13 +2,16 @@
 
 import re
 import signal
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 from distprof.analysis.activity import Activity, Thread
 from distprof.analysis.crashes import worker_behind
+from distprof.analysis.status import status_of
 from distprof.capture.deaths import save_exit
+from distprof.timeline import liveness
 from distprof.timeline.functions import python_function
 from distprof.timeline.present import Failure
 from support.workspace import DISTPROF, wait_until
@@ -74,3 +77,26 @@ def test_a_failed_collective_stands_for_the_clean_up_after_it(stack, is_exiting)
     assert not rank.wait_that_ended_it
     rank.waits = [SimpleNamespace(failed_ns=1)]
     assert bool(rank.wait_that_ended_it) == is_exiting
+
+
+@pytest.mark.parametrize(("ending", "verdict"), [("os.abort()", "crashed"), ("pass", "finished")])
+def test_process_that_ends_while_it_is_read_is_read_again(workspace, monkeypatch, ending, verdict):
+    source = f"""
+        import os, distprof
+        def last_call(): {ending}
+        with distprof.Tracer():
+            print(flush=True), input()
+            last_call()
+    """
+    job = workspace.start(sys.executable, workspace.write("program.py", source))
+    job.stdout.readline()
+    living = liveness.living
+
+    def living_after_its_end(processes):
+        if job.returncode is None:
+            job.communicate("\n")
+        return living(processes)
+
+    monkeypatch.setattr(liveness, "living", living_after_its_end)
+    found = status_of([workspace / "trace.distprof"]).verdict
+    assert (found.kind, "last_call" in found.lines[0]) == (verdict, verdict == "crashed")

@@ -12,9 +12,11 @@ from distprof.analysis.explanations import Verdict
 from distprof.analysis.hangs import untangle
 from distprof.analysis.phrases import names
 from distprof.analysis.verdict import judge
+from distprof.timeline import liveness
 from distprof.timeline.model import Timeline
 
 HANG_SECONDS = 10.0
+_MOST_GLANCES = 3
 
 
 @dataclass
@@ -35,8 +37,7 @@ class Status:
 
 
 def status_of(recordings: Iterable[Path], hang_seconds: float = HANG_SECONDS) -> Status:
-    timeline = Timeline.glance(recordings)
-    activities = activities_of(timeline)
+    timeline, activities = _settled_glance(list(recordings))
     subjects = subjects_of(activities)
     blocking = Blocking()
     if timeline.collectives:
@@ -56,6 +57,17 @@ def status_of(recordings: Iterable[Path], hang_seconds: float = HANG_SECONDS) ->
             verdict = Verdict("running", [f"a child of {names(subjects)} is at work."])
     verdict.culprits = sorted({rank for rank in verdict.culprits if rank >= 0})
     return Status(verdict, activities, knot.waiters, hang_seconds, timeline.warnings)
+
+
+def _settled_glance(recordings: list[Path]) -> tuple[Timeline, list[Activity]]:
+    """A process that ends after it is read would seem to have died wherever it was then."""
+    for _ in range(_MOST_GLANCES):
+        timeline = Timeline.glance(recordings)
+        activities = activities_of(timeline)
+        ended = (each.process for each in subjects_of(activities) if each.has_ended_badly)
+        if not any(map(liveness.has_moved_on, ended)):
+            break
+    return timeline, activities
 
 
 def subjects_of(activities: list[Activity]) -> list[Activity]:

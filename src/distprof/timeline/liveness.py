@@ -64,9 +64,19 @@ def _is_fresh(path: Path) -> bool:
         return False
 
 
+def has_moved_on(process: Process) -> bool:
+    """Whether it has recorded anything since it was read."""
+    again = _read_again(process)
+    return again is not None and again.last_ticks != process.calls.last_ticks
+
+
 def _has_beaten_again(process: Process) -> bool:
+    again = _read_again(process)
+    return again is not None and again.heartbeat_ticks != process.calls.heartbeat_ticks
+
+
+def _read_again(process: Process) -> _reader.CallsFile | None:
     try:
-        again = _reader.CallsFile(os.fsencode(process.calls_path), True)
-    except _reader.BadInput:
-        return False
-    return again.heartbeat_ticks != process.calls.heartbeat_ticks
+        return _reader.CallsFile(os.fsencode(process.calls_path), True)
+    except (_reader.BadInput, OSError):
+        return None
