@@ -46,7 +46,7 @@ def run_scenarios(path, *names, launcher=(), env=None):
 
 @pytest.fixture(scope="module")
 def scenarios(tmp_path_factory):
-    names = "success", "failures", "plain_tracer", "transfer", "silent_node"
+    names = "success", "plain_tracer", "transfer", "silent_node"
     return run_scenarios(tmp_path_factory.mktemp("ray"), *names)
 
 
@@ -110,7 +110,9 @@ def test_recording_is_kept_and_so_is_the_previous_one(scenarios):
     assert scenarios.exported("success/trace.distprof.old").counts["earlier_run"] == 1
 
 
-def test_killed_hung_and_failed_ranks_of_every_attempt_arrive(scenarios):
+@pytest.mark.slow
+def test_killed_hung_and_failed_ranks_of_every_attempt_arrive(tmp_path):
+    scenarios = run_scenarios(tmp_path, "failures")
     seen = seen_in(scenarios, "failures")
     assert seen["error"].startswith("WorkerGroupError") and "ValueError: planted" in seen["error"]
     assert seen["left_on_node"] == seen["opened_on_node"] == []
