@@ -41,13 +41,7 @@ inline Owned item_at(PyObject* dict, PyObject* key) {
 
 inline Owned item_of(PyObject* dict, const char* key) {
     if (!dict || !PyDict_Check(dict)) return nullptr;
-#if PY_VERSION_HEX >= 0x030D0000
-    PyObject* value = nullptr;
-    PyDict_GetItemStringRef(dict, key, &value);
-    return own_or_clear(value);
-#else
-    return Owned(Py_XNewRef(PyDict_GetItemString(dict, key)));
-#endif
+    return item_at(dict, own_or_clear(PyUnicode_FromString(key)).get());
 }
 
 }  // namespace distprof
