@@ -122,14 +122,16 @@ def test_no_exception_of_a_signal_handler_is_swallowed(workspace):
         import distprof, signal
         def expire(number, frame): raise TimeoutError
         def work(a, b): return print(end="")
+        # Not inside the try: before 3.14, no handler covers a while loop's jump back.
+        def until_interrupted():
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                work(1, [2]), distprof.instant("mark", a=1), distprof.counter("value", 1)
+            for _ in range(10_000): work(1, 2)
+            print("lost")
         signal.signal(signal.SIGALRM, expire)
         for _ in range(100):
-            try:
-                signal.setitimer(signal.ITIMER_REAL, 0.001)
-                while signal.getitimer(signal.ITIMER_REAL)[0]:
-                    work(1, [2]), distprof.instant("mark", a=1), distprof.counter("value", 1)
-                for _ in range(10_000): work(1, 2)
-                print("lost")
+            try: until_interrupted()
             except TimeoutError: pass
     """
     workspace.traced(source, "--log-func-args", "--log-func-retval", "--log-print")
