@@ -4,7 +4,8 @@ import os
 import time
 import types
 
-from distprof.capture import _recorder, facts, folder, session
+from distprof.capture import _recorder, facts, session
+from distprof.capture.storage import folder
 from distprof.options import Given, Options
 
 RANKS_PER_HOST = 8

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from distprof import Tracer
-from distprof.capture.torch_keeper import PAUSE_NAME
+from distprof.capture.profiler.torch_keeper import PAUSE_NAME
 
 _QUARTERS = 4
 

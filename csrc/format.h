@@ -75,7 +75,7 @@ struct CallsHeader {
 
     // Whoever changes the level.
     Level level;
-    uint32_t word_for_children;  // What they should record; see capture/director.py.
+    uint32_t word_for_children;  // What they should record; see capture/windows/director.py.
     uint64_t level_ticks;        // When the level last changed.
     // Under the step log's lock.
     uint64_t steps_done;

@@ -6,12 +6,12 @@
 
 #include <cerrno>
 
+#include "recorder/background/courier.h"
 #include "recorder/clock.h"
-#include "recorder/courier.h"
-#include "recorder/fork_warning.h"
-#include "recorder/optimizer_steps.h"
+#include "recorder/hook/optimizer_steps.h"
+#include "recorder/hook/threads.h"
+#include "recorder/mirror/fork_warning.h"
 #include "recorder/python_object.h"
-#include "recorder/threads.h"
 
 namespace distprof::lifecycle {
 namespace {

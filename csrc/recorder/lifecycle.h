@@ -6,10 +6,10 @@
 
 #include <string>
 
-#include "recorder/housekeeper.h"
-#include "recorder/mirror.h"
-#include "recorder/step_log.h"
-#include "recorder/stream.h"
+#include "recorder/background/housekeeper.h"
+#include "recorder/mirror/mirror.h"
+#include "recorder/storage/step_log.h"
+#include "recorder/storage/stream.h"
 
 namespace distprof::lifecycle {
 

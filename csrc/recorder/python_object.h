@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "recorder/backports.h"
+#include "recorder/python311/backports.h"
 
 namespace distprof {
 

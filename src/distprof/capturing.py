@@ -14,10 +14,10 @@ from typing import BinaryIO
 
 from distprof import layout, messages
 from distprof.analysis import phrases
-from distprof.analysis.activity import Activity, activities_of
-from distprof.analysis.status import subjects_of
-from distprof.capture.plan import FULL, Plan
-from distprof.capture.request import Request
+from distprof.analysis.health.activity import Activity, activities_of
+from distprof.analysis.health.status import subjects_of
+from distprof.capture.windows.plan import FULL, Plan
+from distprof.capture.windows.request import Request
 from distprof.errors import InputError, reason
 from distprof.timeline.model import Timeline
 

@@ -12,10 +12,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from distprof import layout, messages
-from distprof.analysis.top_finding import print_top_finding
-from distprof.capture import deaths, folder, mirror, seats
-from distprof.capture.recording import manifest_of
-from distprof.capture.seats import Seat
+from distprof.analysis.speed.top_finding import print_top_finding
+from distprof.capture.ranks import seats
+from distprof.capture.ranks.seats import Seat
+from distprof.capture.storage import folder, mirror
+from distprof.capture.storage.recording import manifest_of
+from distprof.capture.watching import deaths
 from distprof.errors import InputError
 from distprof.export.summary import export_command, print_summary, report_command
 from distprof.export.writer import write_trace
@@ -67,7 +69,7 @@ def is_last_to_leave(recording: Path, seat: Seat) -> bool:
 
 def print_verdict(recording: Path, options: Options, only_for_ranks: bool = False) -> None:
     """If the job has ended badly."""
-    from distprof.analysis.status import HANG_SECONDS, status_of
+    from distprof.analysis.health.status import HANG_SECONDS, status_of
 
     status = status_of([recording], options.hang_timeout or HANG_SECONDS)
     if status.verdict.kind in ("hung", "crashed") and (status.has_ranks or not only_for_ranks):

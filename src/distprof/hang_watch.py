@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from distprof import ending, layout, messages
-from distprof.analysis.status import status_of
+from distprof.analysis.health.status import status_of
 from distprof.errors import DistprofError
 from distprof.options import Given, Options
 

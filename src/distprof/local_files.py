@@ -1,6 +1,6 @@
 """Where a stream's files are while its recording is on a file server.
 
-csrc/recorder/local_stream.h has the same names. A process imports this as it starts.
+csrc/recorder/mirror/local_stream.h has the same names. A process imports this as it starts.
 """
 
 import os

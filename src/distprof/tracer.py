@@ -11,21 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from distprof import layout, messages
-from distprof.capture import (
-    _recorder,
-    collectives,
-    deaths,
-    family,
-    folder,
-    helpers,
-    job,
-    joining,
-    session,
-    torch_events,
-)
-from distprof.capture.demand import Demand
-from distprof.capture.plan import Plan
-from distprof.capture.recording import Recording
+from distprof.capture import _recorder, helpers, session
+from distprof.capture.communication import collectives
+from distprof.capture.profiler import torch_events
+from distprof.capture.ranks import job, joining
+from distprof.capture.storage import family, folder
+from distprof.capture.storage.recording import Recording
+from distprof.capture.watching import deaths
+from distprof.capture.windows.demand import Demand
+from distprof.capture.windows.plan import Plan
 from distprof.errors import OutputError, reason
 from distprof.export import destination
 from distprof.options import Given, Options

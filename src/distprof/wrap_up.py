@@ -6,8 +6,9 @@ import signal
 import sys
 
 from distprof import messages
-from distprof.capture import folder, seats
-from distprof.capture.recording import Recording
+from distprof.capture.ranks import seats
+from distprof.capture.storage import folder
+from distprof.capture.storage.recording import Recording
 from distprof.errors import InputError
 from distprof.options import Given, Options
 

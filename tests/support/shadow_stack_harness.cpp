@@ -1,7 +1,7 @@
 // The real shadow stack over made-up frames, for test_shadow_stack.py to drive through ctypes.
 #include <cstdlib>
 
-#include "recorder/shadow_stack.h"
+#include "recorder/hook/shadow_stack.h"
 
 namespace {
 

@@ -9,11 +9,9 @@ import subprocess
 import sys
 import textwrap
 import time
-from pathlib import Path
 
 from support.trace import Trace
 
-CASES = Path(__file__).parents[1] / "cases"
 DISTPROF = (sys.executable, "-m", "distprof")
 
 

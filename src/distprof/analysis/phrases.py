@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from distprof import messages, rank_sets
-from distprof.analysis.activity import Activity, Thread
-from distprof.analysis.blocking import Wait
+from distprof.analysis.health.activity import Activity, Thread
+from distprof.analysis.health.blocking import Wait
 
 _MOST_SENTENCES = 4
 

@@ -35,7 +35,7 @@ def configure_light(disable: object, disabled: dict[int, Any], /) -> None: ...
 def begin_step(number: int, ticks: int, /) -> None:
     """It replaces what was said earlier of this step and of later ones."""
 
-# See csrc/recorder/optimizer_steps.h for these three.
+# See csrc/recorder/hook/optimizer_steps.h for these three.
 def configure_optimizers(
     wrapper: object, scaler: object, marker: object, otherwise: Callable[..., None], /
 ) -> None: ...
@@ -101,17 +101,17 @@ def mark(kind: int, name: bytes, arguments: bytes, span_id: int, span_start_tick
     """Add a mark to this thread's records, and return its ticks."""
 
 def configure_details(chooser: object, /) -> None:
-    """See csrc/recorder/details.h. Earlier choices are forgotten."""
+    """See csrc/recorder/hook/details.h. Earlier choices are forgotten."""
 
 def followed_write(
     write: Callable[[str], object], after: Callable[[Any], None], /
 ) -> Callable[[str], object]:
-    """See csrc/recorder/uncompiled_call.h."""
+    """See csrc/recorder/hook/uncompiled_call.h."""
 
 def variable(frame: FrameType, name: str, /) -> Any:
     """Raises NameError."""
 
-# These four are in Python 3.11 alone; see csrc/recorder/profile_hook.h.
+# These four are in Python 3.11 alone; see csrc/recorder/python311/profile_hook.h.
 def profile_calls(python_calls: bool, c_calls: bool, /) -> None: ...
 def watch_code(
     code: CodeType,
@@ -201,7 +201,7 @@ class HeldLock:
 class CollectiveCall: ...
 
 class CollectiveGroup:
-    """See csrc/recorder/collective_group.h."""
+    """See csrc/recorder/torch/collective_group.h."""
 
     def __init__(self, number: int, /) -> None: ...
     def continue_from(self, sequence: int, has_gpu_backend: bool, /) -> None: ...
@@ -217,7 +217,7 @@ class CollectiveGroup:
     def fail_batch(self) -> None: ...
     def refuse_abandoned(self) -> None: ...
 
-# See csrc/recorder/collective_hooks.h for these five.
+# See csrc/recorder/torch/collective_hooks.h for these five.
 def configure_hooks(access: object, /) -> None: ...
 def before_hook(group: CollectiveGroup, /) -> Callable[[Any], None]: ...
 def after_hook(group: CollectiveGroup, /) -> Callable[[Any], None]: ...

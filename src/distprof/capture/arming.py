@@ -10,8 +10,10 @@ import os
 import sys
 
 from distprof import messages
-from distprof.capture import deaths, helpers, job, joining, lean, rank, session
-from distprof.capture.recording import Recording
+from distprof.capture import helpers, lean, session
+from distprof.capture.ranks import job, joining, rank
+from distprof.capture.storage.recording import Recording
+from distprof.capture.watching import deaths
 from distprof.errors import OptionError, OutputError, reason
 from distprof.options import BY_NAME, Given, Options, spent_variables, unspent_variable
 

@@ -6,7 +6,8 @@ import _thread
 import os
 import sys
 
-from distprof.capture import _recorder, rank
+from distprof.capture import _recorder
+from distprof.capture.ranks import rank
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ import os
 import sys
 import time
 
-from distprof.capture import lean, lean_json, standby
+from distprof.capture import lean, lean_json
+from distprof.capture.ranks import understudy
 from distprof.capture.ticket import VARIABLE
 from distprof.options import Options, spent_variables
 
@@ -32,7 +33,7 @@ def _environment() -> dict[str, str]:
 
 def _spawn(module: str, options: Options, *arguments: object, **settings: Any) -> int:
     """Start a module's main(). Its last argument is the options. Raises OSError."""
-    command = standby.command_for(module, "main")
+    command = understudy.command_for(module, "main")
     command += [*map(str, arguments), lean_json.dumps(options.helper_values())]
     quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1)]
     return os.posix_spawn(
@@ -51,7 +52,7 @@ def wrap_up(options: Options, *arguments: object) -> None:
 
 def start_standby(marker: str, seat_file: str, *arguments: str) -> None:
     """It is neither the rank's child nor in its session, so no wait or kill reaches it."""
-    program = [sys.executable, "-I", "-S", standby.__file__, seat_file, str(os.getpid())]
+    program = [sys.executable, "-I", "-S", understudy.__file__, seat_file, str(os.getpid())]
     if _can_run_python():
         with lean.suppress(OSError):  # The recording survives without it.
             shell = os.posix_spawn(

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Self
 
-    from distprof.capture.decorate import F
-    from distprof.capture.mark_records import OpenSpan
+    from distprof.capture.marking.decorate import F
+    from distprof.capture.marking.mark_records import OpenSpan
 
 # mark_records while tracing. Importing it from here could fail in the middle of the program.
 records: ModuleType | None = None
@@ -55,7 +55,7 @@ class span:
             entry[1].end()
 
     def __call__(self, function: F) -> F:
-        from distprof.capture.decorate import decorate
+        from distprof.capture.marking.decorate import decorate
 
         return decorate(function, lambda: span(self._name, **self._arguments))
 

@@ -16,44 +16,57 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
 
-_EVENTS = "capture.monitoring_events" if sys.version_info >= (3, 12) else "capture.profile_events"
-# Each comes after those that it imports. One that is missing here is imported as usual.
+_EVENTS = "monitoring_events" if sys.version_info >= (3, 12) else "profile_events"
+# Each comes after its package and those that it imports. One that is missing here is imported as
+# usual. A name that ends with a dot is a package's.
 TO_JOIN = f"""
-    layout messages errors capture.file_server capture.plan capture.ticket capture.children
-    capture.rank capture.facts capture.after_import capture.call_after capture.deaths
-    capture.collectives capture.family capture.loader_workers capture.torch_files
-    capture.mark_records capture.torch_callbacks capture.torch_budget capture.torch_keeper
-    capture.torch_events capture.demand capture.tool_ids {_EVENTS} capture.hook
-    capture.request capture.steps capture.torch_switch capture.director capture.session
+    layout messages errors
+    capture.storage. capture.windows. capture.ranks. capture.watching. capture.communication.
+    capture.profiler. capture.marking. capture.events.
+    capture.storage.file_server capture.windows.plan capture.ticket capture.children
+    capture.ranks.rank capture.facts capture.watching.after_import capture.watching.call_after
+    capture.watching.deaths capture.communication.collectives capture.storage.family
+    capture.watching.loader_workers capture.profiler.torch_files capture.marking.mark_records
+    capture.profiler.torch_callbacks capture.profiler.torch_budget capture.profiler.torch_keeper
+    capture.profiler.torch_events capture.windows.demand capture.events.tool_ids
+    capture.events.{_EVENTS} capture.events.hook capture.windows.request capture.windows.steps
+    capture.profiler.torch_switch capture.windows.director capture.session
 """
 TO_ARM = """
-    option_values options capture.lean capture.lean_json capture.standby capture.helpers
-    capture.job capture.seats capture.recording capture.folder capture.joining capture.arming
+    option_values options capture.lean capture.lean_json capture.ranks.understudy capture.helpers
+    capture.ranks.job capture.ranks.seats capture.storage.recording capture.storage.folder
+    capture.ranks.joining capture.arming
 """
 
+_TOP = sys.modules["distprof"].__path__[0]
 _HEADER_BYTES = 16
 _MOST_BYTES = 1 << 16  # A longer file fails to unmarshal.
 
 
 def load(names: str) -> None:
     """Only as Python starts, when no other thread can be importing them."""
-    places: dict[str, tuple[str, str, str]] = {}
+    places: dict[str, tuple[str, str]] = {}
     for name in names.split():
-        full_name = f"distprof.{name}"
-        package, _, stem = full_name.rpartition(".")
-        if package not in places:
-            places[package] = _place_of(package)
-        folder, cache, ending = places[package]
+        package, _, stem = f"distprof.{name}".rpartition(".")
+        full_name = f"{package}.{stem}" if stem else package
+        folder = _TOP + package.removeprefix("distprof").replace(".", "/")
+        if folder not in places:
+            places[folder] = _cache_of(folder)
+        cache, ending = places[folder]
+        stem = stem or "__init__"
         source, cached = f"{folder}/{stem}.py", f"{cache}/{stem}.{ending}"
-        if full_name not in sys.modules and (code := _current_code(source, cached)):
+        if full_name in sys.modules:
+            continue
+        if code := _current_code(source, cached):
             _run(full_name, source, cached, code)
+        else:
+            __import__(full_name)
 
 
-def _place_of(package: str) -> tuple[str, str, str]:
-    """Its folder, its bytecode's folder, and how the names there end."""
-    folder = sys.modules[package].__path__[0]
+def _cache_of(folder: str) -> tuple[str, str]:
+    """The folder of its bytecode, and how the names there end."""
     cache, _, name = external.cache_from_source(f"{folder}/name.py").rpartition("/")
-    return folder, cache, name.partition(".")[2]
+    return cache, name.partition(".")[2]
 
 
 def _current_code(source: str, cached: str) -> CodeType | None:
@@ -82,8 +95,14 @@ def _run(name: str, source: str, cached: str, code: CodeType) -> None:
     loader = external.SourceFileLoader(name, source)
     spec = bootstrap.ModuleSpec(name, loader, origin=source)
     spec.has_location, spec.cached = True, cached
+    if source.endswith("/__init__.py"):
+        module.__path__ = spec.submodule_search_locations = [source.rpartition("/")[0]]
     vars(module).update(
-        __spec__=spec, __loader__=loader, __package__=package, __file__=source, __cached__=cached
+        __spec__=spec,
+        __loader__=loader,
+        __package__=spec.parent,
+        __file__=source,
+        __cached__=cached,
     )
     sys.modules[name] = module
     try:

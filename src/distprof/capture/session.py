@@ -8,27 +8,22 @@ import os
 import sys
 
 from distprof import layout, messages
-from distprof.capture import (
-    _recorder,
-    children,
-    collectives,
-    deaths,
-    facts,
-    family,
-    loader_workers,
-    rank,
-    torch_events,
-)
-from distprof.capture.after_import import AfterImport
-from distprof.capture.demand import Demand
-from distprof.capture.director import Director
-from distprof.capture.plan import STANDBY, Plan
+from distprof.capture import _recorder, children, facts
+from distprof.capture.communication import collectives
+from distprof.capture.profiler import torch_events
+from distprof.capture.ranks import rank
+from distprof.capture.storage import family
 from distprof.capture.ticket import Ticket
+from distprof.capture.watching import deaths, loader_workers
+from distprof.capture.watching.after_import import AfterImport
+from distprof.capture.windows.demand import Demand
+from distprof.capture.windows.director import Director
+from distprof.capture.windows.plan import STANDBY, Plan
 from distprof.errors import reason
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from distprof.capture.mirror import Mirror
+    from distprof.capture.storage.mirror import Mirror
 
 lock = _thread.RLock()
 _current: Session | None = None
@@ -216,7 +211,7 @@ def _mirror_for(ticket: Ticket, stream: str) -> Mirror | None:
     """None if the files belong in the recording itself."""
     if not ticket.is_mirrored:
         return None
-    from distprof.capture import mirror
+    from distprof.capture.storage import mirror
 
     return mirror.for_stream(ticket, stream)
 

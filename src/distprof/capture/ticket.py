@@ -6,8 +6,8 @@ import os
 
 from distprof import layout
 from distprof.capture import _recorder
-from distprof.capture.file_server import FileServer
-from distprof.capture.plan import Plan
+from distprof.capture.storage.file_server import FileServer
+from distprof.capture.windows.plan import Plan
 
 VARIABLE = "DISTPROF_RECORDING"
 

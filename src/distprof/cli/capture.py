@@ -4,9 +4,9 @@ from pathlib import Path
 
 from distprof import capturing, option_values
 from distprof.analysis import phrases
-from distprof.analysis.status import HANG_SECONDS, status_of
-from distprof.analysis.top_finding import print_top_finding
-from distprof.capture.plan import DETAILS, Plan
+from distprof.analysis.health.status import HANG_SECONDS, status_of
+from distprof.analysis.speed.top_finding import print_top_finding
+from distprof.capture.windows.plan import DETAILS, Plan
 from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError

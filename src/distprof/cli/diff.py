@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from distprof import messages, option_values
-from distprof.analysis.changes import changes_between
-from distprof.analysis.findings import duration
+from distprof.analysis.speed.changes import changes_between
+from distprof.analysis.speed.findings import duration
 from distprof.cli import tables
 from distprof.cli.flags import Parser, checked
 from distprof.cli.report import read_report

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from distprof import messages, option_values
-from distprof.capture import mirror
+from distprof.capture.storage import mirror
 from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError

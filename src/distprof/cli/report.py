@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from distprof import messages
-from distprof.analysis.findings import duration
-from distprof.analysis.job import Job
-from distprof.analysis.report import Report, notes_on, report_of, scope_of
-from distprof.analysis.step_times import PARTS
+from distprof.analysis.speed.findings import duration
+from distprof.analysis.speed.job import Job
+from distprof.analysis.speed.report import Report, notes_on, report_of, scope_of
+from distprof.analysis.speed.step_times import PARTS
 from distprof.cli import tables
 from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser

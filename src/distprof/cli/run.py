@@ -4,7 +4,10 @@ import shutil
 from pathlib import Path
 
 from distprof import messages
-from distprof.capture import children, deaths, helpers, job, joining, mirror
+from distprof.capture import children, helpers
+from distprof.capture.ranks import job, joining
+from distprof.capture.storage import mirror
+from distprof.capture.watching import deaths
 from distprof.cli import programs, supervisor
 from distprof.cli.flags import Parser
 from distprof.errors import InputError, reason

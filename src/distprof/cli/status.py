@@ -9,12 +9,12 @@ from pathlib import Path
 
 from distprof import messages
 from distprof.analysis import phrases
-from distprof.analysis.activity import Activity, Thread
-from distprof.analysis.status import HANG_SECONDS, Status, status_of
+from distprof.analysis.health.activity import Activity, Thread
+from distprof.analysis.health.status import HANG_SECONDS, Status, status_of
 from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser
 from distprof.options import BY_NAME, Options
-from distprof.timeline.levels import MODES
+from distprof.timeline.recorded.levels import MODES
 
 _USAGE = "distprof status [RECORDING...] [--json] [--hang-timeout TIME]"
 _DESCRIPTION = f"""\

@@ -3,7 +3,7 @@
 import sys
 
 import distprof
-from distprof.capture import torch_events
+from distprof.capture.profiler import torch_events
 from distprof.cli import programs
 from distprof.cli.commands import COMMANDS
 from distprof.cli.flags import Parser

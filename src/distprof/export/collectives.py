@@ -6,7 +6,12 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from distprof.timeline import _reader
-from distprof.timeline.collectives import END_SOURCES, CollectiveTable, Member, is_point_to_point
+from distprof.timeline.across_ranks.collectives import (
+    END_SOURCES,
+    CollectiveTable,
+    Member,
+    is_point_to_point,
+)
 from distprof.timeline.cuts import Cut
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from distprof.timeline.cuts import Cut, Share
 from distprof.timeline.functions import Function
 from distprof.timeline.model import Timeline
-from distprof.timeline.process import Process
+from distprof.timeline.recorded.process import Process
 
 
 def steps_in(timeline: Timeline, cut: Cut) -> range:

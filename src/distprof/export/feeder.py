@@ -10,12 +10,12 @@ from distprof.export.tracks import TraceProcess, Tracks
 from distprof.options import Options
 from distprof.timeline import _reader, cuts
 from distprof.timeline.functions import INHERITED_TREATMENT, Treatments, encode_text
-from distprof.timeline.levels import FOR_EVER
+from distprof.timeline.json_traces.summaries import own_files_of, role_in
+from distprof.timeline.json_traces.torch_file import TorchFile, read_torch_trace
 from distprof.timeline.model import Timeline
-from distprof.timeline.process import Process
-from distprof.timeline.summaries import own_files_of, role_in
-from distprof.timeline.torch_file import TorchFile, read_torch_trace
-from distprof.timeline.torch_windows import TorchWindow
+from distprof.timeline.recorded.levels import FOR_EVER
+from distprof.timeline.recorded.process import Process
+from distprof.timeline.recorded.torch_windows import TorchWindow
 
 _NEVER_NS = 2**62 - 1
 

@@ -12,10 +12,10 @@ from distprof.export import destination
 from distprof.export.writer import write_trace
 from distprof.options import Options
 from distprof.timeline import cuts
-from distprof.timeline.json_sources import sources_in
+from distprof.timeline.json_traces.json_sources import sources_in
+from distprof.timeline.json_traces.torch_columns import Label
+from distprof.timeline.json_traces.torch_file import TorchFile, object_in, value_in
 from distprof.timeline.model import Timeline
-from distprof.timeline.torch_columns import Label
-from distprof.timeline.torch_file import TorchFile, object_in, value_in
 
 _DAY_NS = 24 * 3600 * 10**9
 _KEYS_COPIED = ("deviceProperties", "profile_memory", "record_shapes", "with_flops", "with_stack")

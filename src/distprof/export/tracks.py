@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from distprof.timeline import _reader
 from distprof.timeline.functions import decode_text, encode_text
-from distprof.timeline.process import Role
-from distprof.timeline.torch_file import metadata_names
+from distprof.timeline.json_traces.torch_file import metadata_names
+from distprof.timeline.recorded.process import Role
 
 _LARGEST_LINUX_ID = 2**22
 _FIRST_MADE_UP_ID = 5_000_000

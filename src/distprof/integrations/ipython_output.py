@@ -9,8 +9,8 @@ import urllib.parse
 from pathlib import Path
 
 from distprof import messages
-from distprof.analysis.job import Job
-from distprof.analysis.report import notes_on, report_of
+from distprof.analysis.speed.job import Job
+from distprof.analysis.speed.report import notes_on, report_of
 from distprof.cli.report import lines_of
 from distprof.export.summary import shown_path
 from distprof.page.content import content_of

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from distprof import ending, layout, messages
-from distprof.capture import folder, torch_events
-from distprof.capture.recording import Recording
+from distprof.capture.profiler import torch_events
+from distprof.capture.storage import folder
+from distprof.capture.storage.recording import Recording
 from distprof.export import destination
 from distprof.options import Given, Options
 

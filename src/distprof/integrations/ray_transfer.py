@@ -20,7 +20,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distprof import layout, messages
-from distprof.capture import mirror
+from distprof.capture.storage import mirror
 from distprof.integrations.ray_roster import LONGEST_CALL_SECONDS, Worker, cause_of
 
 # A node has one piece under way at a time, so at most 32 MB are in the object store.

@@ -13,8 +13,9 @@ import ray
 import ray.train
 
 from distprof import messages
-from distprof.capture import folder, session
-from distprof.capture.plan import Plan
+from distprof.capture import session
+from distprof.capture.storage import folder
+from distprof.capture.windows.plan import Plan
 from distprof.integrations.ray_roster import Worker, cause_of, enrol
 from distprof.options import Given, Options
 

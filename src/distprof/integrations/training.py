@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from distprof import messages
-from distprof.capture import steps, torch_events
+from distprof.capture.profiler import torch_events
+from distprof.capture.windows import steps
 from distprof.export import destination
 from distprof.options import Given, Options
 from distprof.tracer import Tracer

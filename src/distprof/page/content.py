@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from distprof.analysis import call_trees, step_times
-from distprof.analysis.findings import duration
-from distprof.analysis.job import Job
-from distprof.analysis.report import Report
+from distprof.analysis.speed import call_trees, step_times
+from distprof.analysis.speed.findings import duration
+from distprof.analysis.speed.job import Job
+from distprof.analysis.speed.report import Report
 from distprof.page.step_grid import StepGrid
 from distprof.page.tables import tables_of
 from distprof.timeline.sources import Source

@@ -12,8 +12,8 @@ from importlib import resources
 from pathlib import Path
 
 from distprof import layout, messages
-from distprof.analysis.job import Job
-from distprof.analysis.report import Report
+from distprof.analysis.speed.job import Job
+from distprof.analysis.speed.report import Report
 from distprof.errors import OptionError
 from distprof.export import destination
 from distprof.page.content import Content, content_of

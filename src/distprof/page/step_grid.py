@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from distprof.analysis.step_times import PARTS
-from distprof.timeline.collectives import Integers
+from distprof.analysis.speed.step_times import PARTS
+from distprof.timeline.across_ranks.collectives import Integers
 
 MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 64, 200, 6400
 _MEASURES = ("busy", "length", *PARTS)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import heapq
 from typing import Any, NamedTuple
 
-from distprof.analysis.report import Report, scope_of
-from distprof.analysis.step_times import PARTS
+from distprof.analysis.speed.report import Report, scope_of
+from distprof.analysis.speed.step_times import PARTS
 
 Entry = dict[str, Any]
 

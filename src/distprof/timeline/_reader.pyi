@@ -12,7 +12,7 @@ END_SOURCES: list[str]
 SAMPLED_THREAD: int
 STEPS_THREAD: int
 
-# How calls of a function are exported; see Treatment in csrc/reader/thread_slices.h.
+# How calls of a function are exported; see Treatment in csrc/reader/export/thread_slices.h.
 HIDE: int
 HIDE_CALLEES: int
 FOLD: int
@@ -66,7 +66,7 @@ class NotesFile:
     def facts(self) -> list[bytes]: ...
 
 class CommunicationKernel:
-    """See csrc/reader/communication_kernels.h."""
+    """See csrc/reader/torch/communication_kernels.h."""
 
     start_ns: int
     end_ns: int
@@ -79,7 +79,7 @@ class CommunicationKernel:
     call_arguments: str
 
 class ChosenEvents:
-    """See csrc/reader/chosen_events.h. Bytes hold a 64-bit integer for each event."""
+    """See csrc/reader/torch/chosen_events.h. Bytes hold a 64-bit integer for each event."""
 
     def span(self) -> tuple[int, int]: ...
     def feed(self, survey: Survey, /) -> None: ...
@@ -95,7 +95,7 @@ class ChosenEvents:
         write: Callable[[memoryview], object],
         /,
     ) -> int:
-        """See csrc/reader/torch_json.h."""
+        """See csrc/reader/torch/torch_json.h."""
 
 class TorchTrace:
     """Its times are nanoseconds from base_ns."""
@@ -109,7 +109,7 @@ class TorchTrace:
         """`read` gives the text's next piece, or nothing at its end."""
 
     def __buffer__(self, flags: int, /) -> memoryview:
-        """Each Event of csrc/reader/torch_trace.h, in place."""
+        """Each Event of csrc/reader/torch/torch_trace.h, in place."""
 
     def surroundings(self) -> str:
         """The text before and after the list of events."""
@@ -133,7 +133,7 @@ class TorchTrace:
     def restore_names(self, names: dict[int, bytes], /) -> None: ...
 
 class Survey:
-    """See csrc/reader/survey.h, which also has the layout of the bytes."""
+    """See csrc/reader/survey/survey.h, which also has the layout of the bytes."""
 
     def __init__(
         self, traits: bytes, limits: Sequence[int], first_idle_state: int, has_tree: bool, /
@@ -179,7 +179,7 @@ class Output:
     def add_collectives(
         self, columns: Mapping[str, object], group_arguments: Sequence[bytes], /
     ) -> None:
-        """See csrc/reader/collective_export.h."""
+        """See csrc/reader/export/collective_export.h."""
 
     def counts(self) -> dict[str, int]: ...
     def used_tracks(
@@ -219,7 +219,7 @@ class ProcessExport:
     ) -> None:
         """`functions` holds a category, name and treatment by name id. `advance` counts chunks.
 
-        See StreamView in csrc/reader/thread_slices.h for the rest.
+        See StreamView in csrc/reader/export/thread_slices.h for the rest.
         """
 
     def finish(self) -> None: ...

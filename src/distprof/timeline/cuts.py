@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from distprof import rank_sets
 from distprof.errors import InputError
-from distprof.timeline.levels import FOR_EVER, FULL, LIGHT, Spans, common
 from distprof.timeline.model import Timeline
-from distprof.timeline.process import Process
+from distprof.timeline.recorded.levels import FOR_EVER, FULL, LIGHT, Spans, common
+from distprof.timeline.recorded.process import Process
 
 _ALWAYS = [(0, FOR_EVER)]
 

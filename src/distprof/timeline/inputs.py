@@ -6,7 +6,7 @@ from pathlib import Path
 
 from distprof import layout
 from distprof.errors import InputError, reason
-from distprof.timeline.trace_text import text_of
+from distprof.timeline.json_traces.trace_text import text_of
 
 _DEEPEST_SEARCH = 3  # As in hosts/NAME/runs/trace.distprof.
 _TRACE_START = re.compile(rb'\s*(\{.*"(traceEvents|deviceProperties)"|\[\s*\{.*"ph")', re.DOTALL)

@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from distprof import layout
 from distprof.errors import InputError
-from distprof.timeline import _reader, stream_files, torch_folder
+from distprof.timeline import _reader
 from distprof.timeline.clock import HostClock
 from distprof.timeline.inputs import find_inputs, unreadable
-from distprof.timeline.process import Process
+from distprof.timeline.json_traces import torch_folder
+from distprof.timeline.json_traces.torch_file import TorchFile
+from distprof.timeline.recorded import stream_files
+from distprof.timeline.recorded.process import Process
+from distprof.timeline.recorded.torch_windows import fit_inside_job
 from distprof.timeline.roles import assign_roles
-from distprof.timeline.torch_file import TorchFile
-from distprof.timeline.torch_windows import fit_inside_job
 
 if TYPE_CHECKING:
-    from distprof.timeline.collectives import CollectiveTable
+    from distprof.timeline.across_ranks.collectives import CollectiveTable
 
 
 class Stretch(NamedTuple):
@@ -157,7 +159,9 @@ class Timeline:
         if any(p.groups for p in self.processes) or any(
             file.communicating_pids for file in self.torch_files
         ):
-            from distprof.timeline import communication  # It loads NumPy, which takes a while.
+            from distprof.timeline.across_ranks import (
+                communication,  # It loads NumPy, which takes a while.
+            )
 
             self.collectives = communication.read(self.processes, self.torch_files, self.clocks)
         sources: list[Process | TorchFile] = [*self.processes, *self.torch_files]

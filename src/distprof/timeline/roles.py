@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from distprof.timeline.process import Process, RankClaim, Role
+from distprof.timeline.recorded.process import Process, RankClaim, Role
 
 
 @dataclass(eq=False)

@@ -10,13 +10,13 @@ import numpy as np
 
 from distprof.errors import InputError
 from distprof.timeline import _reader
-from distprof.timeline.collectives import Integers
+from distprof.timeline.across_ranks.collectives import Integers
+from distprof.timeline.across_ranks.recorded_collectives import convert
 from distprof.timeline.cuts import Share
 from distprof.timeline.functions import INHERITED_TREATMENT, Function, function_of
-from distprof.timeline.process import Process, Role
-from distprof.timeline.recorded_collectives import convert
-from distprof.timeline.torch_columns import Columns
-from distprof.timeline.torch_file import read_torch_trace
+from distprof.timeline.json_traces.torch_columns import Columns
+from distprof.timeline.json_traces.torch_file import read_torch_trace
+from distprof.timeline.recorded.process import Process, Role
 
 Instants = list[tuple[int, bytes]]  # A time, and JSON arguments.
 

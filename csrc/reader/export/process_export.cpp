@@ -1,0 +1,168 @@
+#include "reader/export/process_export.h"
+
+#include "reader/encoding/json_text.h"
+#include "reader/export/sampled_slices.h"
+#include "reader/recording/steps.h"
+#include "reader/torch/torch_flops.h"
+
+namespace distprof {
+namespace {
+
+// The most that clock error is allowed to explain. Times on a device are never changed.
+constexpr int64_t kHostSlackNs = 1000;
+
+constexpr size_t kRangesPerBatch = 4096;
+
+}  // namespace
+
+void ProcessExport::add_torch(const TorchTrace& trace,
+                              const std::vector<std::optional<ThreadKey>>& targets,
+                              std::vector<ClockMap> clocks, bool has_calls) {
+    const size_t first_label = labels_.size();
+    for (const TorchTrace::Label& label : trace.labels) {
+        labels_.push_back(ChromeJson::label(label.category, label.name));
+    }
+    const auto convert = [&clocks](int64_t time) {
+        for (ClockMap& clock : clocks) time = clock(time);
+        return time;
+    };
+
+    if (has_calls) add_recorded_memory(trace, targets, clocks.at(clocks.size() - 1));
+    const bool wants_flops = find_integer(trace.surroundings, "\"with_flops\"") == 1;
+
+    // A device may work on after the end, at what it was given before.
+    const std::vector<TorchTrace::Flow> flows = trace.flows();
+    std::vector<bool> was_launched_in_time(trace.events.size()), has_flow(trace.events.size());
+    for (const TorchTrace::Flow& flow : flows) {
+        has_flow[flow.from] = has_flow[flow.to] = true;
+        was_launched_in_time[flow.to] = convert(trace.events[flow.from].start_ns) < end_ns_;
+    }
+
+    std::vector<const Output::SliceStart*> start_of_event(trace.events.size());
+    int64_t earliest_ns = INT64_MIN;
+    for (size_t index = 0; index < trace.events.size(); ++index) {
+        const TorchTrace::Event& event = trace.events[index];
+        const TorchTrace::Label& label = trace.labels[event.label];
+        const std::optional<ThreadKey>& target = targets.at(event.track);
+        const bool is_device = trace.tracks[event.track].is_device;
+        if (!has_calls && torch_ranges_.size() == kRangesPerBatch) write_ranges();
+
+        // Perfetto binds an arrow to the innermost slice at its time. So on the host, whatever
+        // starts together with an arrow's slice and inside it starts a nanosecond later.
+        if (is_device || !index || trace.events[index - 1].track != event.track) {
+            earliest_ns = INT64_MIN;
+        }
+        earliest_ns = std::max(earliest_ns, event.start_ns);
+        const int64_t start_ns = convert(earliest_ns);
+        earliest_ns += has_flow[index];
+
+        if (event.phase != 'X' && target && memory_.add_event(trace, event, *target, start_ns)) {
+            continue;
+        }
+        const int64_t end_ns = std::max(start_ns, convert(event.start_ns + event.duration_ns));
+        const bool is_late =
+            is_device ? start_ns > output_.settings.until_ns && !was_launched_in_time[index]
+                      : start_ns >= end_ns_;
+        if (!target || label.name == format::kClockAnchorName ||
+            end_ns < output_.settings.first_ns || is_late) {
+            continue;
+        }
+        const std::string& encoded = labels_[first_label + event.label];
+        if (event.phase != 'X') {
+            output_.point(event.phase, encoded, output_.track(target->first, target->second),
+                          start_ns, trace.arguments(event));
+            continue;
+        }
+        auto& [range, arguments, flow_end] = torch_ranges_.emplace_back();
+        range.is_unfinished = !is_device && end_ns > end_ns_;
+        range.start.time_ns = start_ns;
+        range.end.time_ns = range.is_unfinished ? end_ns_ : end_ns;
+        range.label = &encoded;
+        arguments = trace.arguments(event);
+        if (wants_flops) add_flops(label.name, arguments);
+        range.arguments = arguments;
+        range.stands_aside = is_device && !is_device_work(label.category);
+        Thread& thread = threads_[*target];
+        thread.ranges.push_back(&range);
+        thread.is_device = is_device;
+        if (has_flow[index]) start_of_event[index] = flow_end = &flow_ends_.emplace_back();
+    }
+    for (const TorchTrace::Flow& flow : flows) {
+        const auto *from = start_of_event[flow.from], *to = start_of_event[flow.to];
+        if (from && to) flows_.push_back({&labels_[first_label + flow.label], from, to});
+    }
+}
+
+// The samples name no process, so they go with the recorder's own ranges.
+void ProcessExport::add_recorded_memory(const TorchTrace& trace,
+                                        const std::vector<std::optional<ThreadKey>>& targets,
+                                        ClockMap& clock) {
+    for (const TorchTrace::Event& event : trace.events) {
+        const std::optional<ThreadKey>& target = targets.at(event.track);
+        if (target && trace.labels[event.label].name == format::kClockAnchorName) {
+            return memory_.add_recorded(trace, *target, clock);
+        }
+    }
+}
+
+void ProcessExport::add_calls(const CallsFile& calls, StreamView stream,
+                              const std::function<void()>& on_chunk) {
+    const File file(calls.path);
+    format::Chunk chunk;
+    for (auto entry = calls.chunks.begin(); entry != calls.chunks.end();) {
+        const uint32_t tid = entry->header.thread_id;
+        const auto is_on_thread = [&](auto other) {
+            return other != calls.chunks.end() && other->header.thread_id == tid;
+        };
+        const auto replay_into = [&](auto&& slices) {
+            for (; is_on_thread(entry); ++entry) {
+                on_chunk();
+                const auto next = entry + 1;
+                if (is_on_thread(next) &&
+                    stream.clock(static_cast<int64_t>(next->header.start_ticks)) <
+                        output_.settings.first_ns) {
+                    continue;
+                }
+                if (load_chunk(file, *entry, chunk)) {
+                    slices.replay(chunk);
+                } else {
+                    ++output_.counts.damaged_chunks;
+                }
+            }
+            slices.finish();
+        };
+        if (tid & format::kStepsThread) {
+            ++entry;
+        } else if (tid & format::kSampledThread) {
+            replay_into(SampledSlices(stream, tid & ~format::kSampledThread, output_));
+        } else {
+            RangeProbe probe(threads_[{stream.pid, tid}].ranges);
+            replay_into(ThreadSlices(stream, tid, probe, spans_, output_));
+        }
+    }
+    export_steps(read_steps(calls), stream, output_);
+    for (Spans::Span& span : spans_.all) {
+        span.range.end.time_ns = std::max(span.range.end.time_ns, span.range.start.time_ns);
+        threads_[{stream.pid, span.tid}].ranges.push_back(&span.range);
+    }
+}
+
+void ProcessExport::write_ranges() {
+    for (auto& [key, thread] : threads_) {
+        assign_lanes(thread.ranges, thread.is_device ? 0 : kHostSlackNs, thread.open_ends);
+        output_.ranges(key.first, key.second, thread.ranges);
+        thread.ranges.clear();
+    }
+    for (const auto& [range, arguments, flow_end] : torch_ranges_) {
+        if (flow_end) *flow_end = {range.track, range.start.time_ns};
+    }
+    torch_ranges_.clear();
+}
+
+void ProcessExport::finish() {
+    write_ranges();
+    memory_.write(output_, end_ns_);
+    for (const auto& [label, from, to] : flows_) output_.flow(*label, *from, *to);
+}
+
+}  // namespace distprof

@@ -1,0 +1,66 @@
+// Exports one process: its calls and spans, and the events of its torch windows among them.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "reader/export/thread_slices.h"
+#include "reader/recording/calls_file.h"
+#include "reader/torch/torch_memory.h"
+#include "reader/torch/torch_trace.h"
+
+namespace distprof {
+
+class ProcessExport {
+public:
+    using ThreadKey = std::pair<uint32_t, uint32_t>;  // A pid and a tid of the exported trace.
+
+    // Events on the host end at `end_ns`; a device may work on.
+    ProcessExport(Output& output, int64_t end_ns) : output_(output), end_ns_(end_ns) {}
+
+    // `targets` says where each of the trace's tracks goes, if anywhere. Without `has_calls`, the
+    // events need not wait for add_calls, and are written as they come. With it, the last of the
+    // clocks converts the recorder's ticks.
+    void add_torch(const TorchTrace& trace, const std::vector<std::optional<ThreadKey>>& targets,
+                   std::vector<ClockMap> clocks, bool has_calls);
+
+    // After add_torch. `on_chunk` is called for each chunk read.
+    void add_calls(const CallsFile& calls, StreamView stream,
+                   const std::function<void()>& on_chunk);
+
+    void finish();
+
+private:
+    struct Thread {
+        std::vector<Range*> ranges;
+        OpenEnds open_ends;
+        bool is_device = false;
+    };
+    struct TorchRange {
+        Range range;
+        std::string arguments;
+        Output::SliceStart* flow_end = nullptr;  // Set once the range is written.
+    };
+    struct Flow {
+        const std::string* label;
+        const Output::SliceStart *from, *to;
+    };
+
+    void add_recorded_memory(const TorchTrace& trace,
+                             const std::vector<std::optional<ThreadKey>>& targets, ClockMap& clock);
+    void write_ranges();
+
+    Output& output_;
+    const int64_t end_ns_;
+    std::deque<std::string> labels_;
+    std::deque<TorchRange> torch_ranges_;
+    std::deque<Output::SliceStart> flow_ends_;
+    std::vector<Flow> flows_;
+    Spans spans_;
+    MemoryGraphs memory_;
+    std::map<ThreadKey, Thread> threads_;
+};
+
+}  // namespace distprof

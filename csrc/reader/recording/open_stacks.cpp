@@ -1,0 +1,41 @@
+#include "reader/recording/open_stacks.h"
+
+namespace distprof {
+namespace {
+
+constexpr size_t kMostUnknownCalls = 1 << 16;
+
+OpenStack replay(const format::Chunk& chunk) {
+    OpenStack stack{chunk.header.thread_id, chunk.header.start_ticks, {}, {}};
+    for (size_t index = 0; index < snapshot_calls(chunk.header); ++index) {
+        stack.calls.push_back(snapshot_call(chunk, index));
+    }
+    stack.calls.resize(std::min<size_t>(chunk.header.stack_depth, kMostUnknownCalls),
+                       {format::kUnknownName, chunk.header.start_ticks});
+    Records records(chunk);
+    for (Record record; records.next(record); stack.last_ticks = record.ticks) {
+        if (record.tag == format::Tag::kEnter) {
+            stack.calls.push_back({record.name_word, record.ticks});
+            stack.last_entries[record.name_word & format::kNameIdMask] = record.ticks;
+        } else if (record.tag == format::Tag::kExit || record.tag == format::Tag::kInferredExit) {
+            if (!stack.calls.empty()) stack.calls.pop_back();
+        }
+    }
+    return stack;
+}
+
+}  // namespace
+
+std::vector<OpenStack> open_stacks(const CallsFile& calls) {
+    const File file(calls.path);
+    std::vector<OpenStack> stacks;
+    format::Chunk chunk;
+    for (size_t index = 0; index < calls.chunks.size(); ++index) {
+        if (calls.is_threads_last(index) && load_chunk(file, calls.chunks[index], chunk)) {
+            stacks.push_back(replay(chunk));
+        }
+    }
+    return stacks;
+}
+
+}  // namespace distprof

@@ -1,0 +1,21 @@
+// Where each thread that has not ended is now, from the chunk that it is writing.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "reader/recording/calls_file.h"
+#include "reader/recording/records.h"
+
+namespace distprof {
+
+struct OpenStack {
+    uint32_t thread_id = 0;
+    uint64_t last_ticks = 0;
+    std::vector<SnapshotCall> calls;            // Outermost first.
+    std::map<uint32_t, uint64_t> last_entries;  // By name id, for the calls in that chunk.
+};
+
+std::vector<OpenStack> open_stacks(const CallsFile& calls);
+
+}  // namespace distprof

@@ -1,0 +1,23 @@
+// A process's training steps, from the marks of its made-up thread.
+#pragma once
+
+#include <vector>
+
+#include "reader/export/thread_slices.h"
+#include "reader/recording/calls_file.h"
+
+namespace distprof {
+
+struct StepStart {
+    uint64_t number;
+    uint64_t ticks;
+    int64_t core_wait_ns;  // Within the step. Negative if it is not known.
+};
+
+// In order. Each step lasts until the next begins; the last one was still open.
+std::vector<StepStart> read_steps(const CallsFile& calls);
+
+// Writes those that overlap `stream.step_spans`.
+void export_steps(const std::vector<StepStart>& starts, StreamView& stream, Output& output);
+
+}  // namespace distprof

@@ -1,0 +1,41 @@
+// Reads the Chrome JSON that torch.profiler writes, through a window that slides over the text.
+#pragma once
+
+#include "reader/torch/torch_trace.h"
+
+namespace distprof {
+
+class JsonScanner;
+
+class TorchParser {
+public:
+    TorchParser(TorchTrace& trace, const TorchTrace::Read& read) : trace_(trace), read_(read) {}
+
+    void parse();
+
+private:
+    struct Fields {
+        std::string_view ph, cat, name, pid, tid, ts, dur, id, args;
+    };
+
+    bool has_more_after(size_t bytes);
+    bool widen();
+    void find_events();
+    void read_events();
+    void read_ending();
+    bool skip_damage(size_t damage);
+    bool read_event(JsonScanner& scanner, Fields& fields) const;
+    bool read_fields(JsonScanner& scanner, Fields& fields, bool distrusts_name) const;
+    bool add(Fields fields);
+    uint32_t label_of(const Fields& fields);
+    uint32_t thread_of(const Fields& fields);
+
+    TorchTrace& trace_;
+    const TorchTrace::Read& read_;
+    std::string window_, key_;
+    size_t position_ = 0;  // In the window. What comes before it may be dropped.
+    bool has_ended_ = false;
+    TextNumbers label_keys_, thread_keys_;
+};
+
+}  // namespace distprof

@@ -1,0 +1,24 @@
+// Prints a message if it is not cancelled in time, even while another thread keeps the GIL.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "recorder/background/doorbell.h"
+
+namespace distprof {
+
+class Alarm {
+public:
+    Alarm(double seconds, std::string message);
+    ~Alarm() { cancel(); }
+
+    void cancel();
+
+private:
+    Doorbell cancelled_;
+    std::thread thread_;
+};
+
+}  // namespace distprof

@@ -1,0 +1,39 @@
+#include "recorder/background/folder_news.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "recorder/background/background_task.h"
+#include "recorder/storage/plain_file.h"
+
+namespace distprof {
+namespace {
+
+constexpr char kRequestName[] = "/capture-request";  // As in src/distprof/layout.py.
+constexpr size_t kLongestRequestBytes = 4096;
+
+}  // namespace
+
+FolderNews FolderNews::read(const std::string& open_marker) noexcept {
+    FolderNews news;
+    struct stat marker{};
+    if (stat(open_marker.c_str(), &marker) != 0) {
+        news.is_closed = errno == ENOENT;
+        return news;
+    }
+    errno_of([&] {
+        const std::string path = open_marker.substr(0, open_marker.rfind('/')) + kRequestName;
+        const auto file = PlainFile::if_present(AT_FDCWD, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+        struct stat status{};
+        // Someone may have opened the folder to others. A server may map our uid to another.
+        if (file && fstat(file->descriptor(), &status) == 0 && status.st_uid == marker.st_uid &&
+            !(status.st_mode & ~marker.st_mode & (S_IWGRP | S_IWOTH))) {
+            news.request = file->read_start(kLongestRequestBytes);
+        }
+    });
+    return news;
+}
+
+}  // namespace distprof

@@ -1,0 +1,63 @@
+#include "recorder/bindings/collective_bindings.h"
+
+#include <pybind11/stl.h>
+
+#include "recorder/torch/collective_hooks.h"
+#include "recorder/torch/torch_work.h"
+
+namespace py = pybind11;
+
+namespace distprof {
+namespace {
+
+CollectiveCall begin(CollectiveGroup& self, uint8_t operation, uint64_t bytes, int32_t peer,
+                     std::optional<std::pair<int, uintptr_t>> place) {
+    CollectiveRequest request{operation, bytes, peer, 0, place.has_value(), {}};
+    if (place) request.place = {place->first, place->second};
+    return self.begin(request);
+}
+
+py::object make_kernel(uint8_t operation, std::array<int, 4> at, py::object redispatch,
+                       py::object lower_keys) {
+    return collective_hooks::kernel(operation, {at[0], at[1], at[2], at[3]}, redispatch,
+                                    lower_keys);
+}
+
+uint64_t unfinished_collectives() {
+    const std::shared_ptr<Stream> stream = threads::traced_stream();
+    return stream ? stream->ring.header().unfinished_collectives : 0;
+}
+
+}  // namespace
+
+void bind_collectives(py::module_& module) {
+    using Self = CollectiveGroup&;
+    module.attr("OPERATIONS") = std::vector<std::string>(std::begin(format::kOperationNames),
+                                                         std::end(format::kOperationNames));
+    py::class_<CollectiveCall>(module, "CollectiveCall");
+    py::class_<CollectiveGroup>(module, "CollectiveGroup")
+        .def(py::init<uint32_t>())
+        .def("continue_from", &CollectiveGroup::continue_from)
+        .def("sequence", &CollectiveGroup::sequence)
+        .def("begin", begin)
+        .def("enqueued", [](Self self, const CollectiveCall& call, py::handle work,
+                            bool is_async) { return self.enqueued(call, work.ptr(), is_async); })
+        .def("start_batch", &CollectiveGroup::start_batch)
+        .def("end_batch", [](Self self, py::handle work) { self.end_batch(work.ptr()); })
+        .def("fail_batch", [](Self self) { self.end_batch(nullptr); })
+        .def("refuse_abandoned", &CollectiveGroup::refuse_abandoned);
+
+    module.def("configure_hooks", collective_hooks::configure);
+    module.def("before_hook", collective_hooks::before_hook);
+    module.def("after_hook", collective_hooks::after_hook);
+    module.def("kernel", make_kernel);
+    module.def("hook_activity", collective_hooks::activity);
+    module.def("keep_for_ever", [](py::handle object) { object.inc_ref(); });
+    module.def("learn_work_layout",
+               [](const py::object& spare) { return torch_work::learn_layout(spare.ptr()); });
+    module.def("catch_up_with_gpu", gpu_watcher::catch_up);
+    module.def("stop_watching_gpu", gpu_watcher::stop);
+    module.def("unfinished_collectives", unfinished_collectives);
+}
+
+}  // namespace distprof

@@ -1,0 +1,115 @@
+#include "recorder/storage/collective_log.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace distprof {
+namespace {
+
+using format::collective_offset;
+
+constexpr size_t kFirstSlots = 200;
+constexpr size_t kSlotsPerStandbySlot = 4;  // What standby may take from windows.
+constexpr size_t kSlotsBetweenDrops = 8192;
+
+bool is_unfinished(const format::Collective& collective) {
+    return collective.end_source == format::EndSource::kUnfinished;
+}
+
+}  // namespace
+
+CollectiveLog::CollectiveLog(std::string path, size_t capacity_bytes, const Ring& ring)
+    : path_(std::move(path)),
+      ring_(ring),
+      capacity_slots_(std::max(kFirstSlots, capacity_bytes / sizeof(format::Collective))) {}
+
+format::CollectivesHeader& CollectiveLog::header() const {
+    return *reinterpret_cast<format::CollectivesHeader*>(file_->data());
+}
+
+format::Collective* CollectiveLog::slots() const {
+    return reinterpret_cast<format::Collective*>(file_->data() + collective_offset(0));
+}
+
+bool CollectiveLog::open() noexcept try {
+    if (!file_ && capacity_slots_) {
+        file_.emplace(path_, collective_offset(kFirstSlots), collective_offset(capacity_slots_));
+        format::publish(header().magic, format::kCollectivesMagic);
+    }
+    return capacity_slots_;
+} catch (const std::exception&) {
+    capacity_slots_ = 0;
+    return false;
+}
+
+// One that hangs is the one that matters most, however many others pass meanwhile.
+std::optional<size_t> CollectiveLog::take_finished(SlotQueue& queue) noexcept {
+    for (size_t tries = std::min(queue.size(), kFirstSlots); tries && queue.size(); --tries) {
+        const size_t slot = queue.pop();
+        if (!is_unfinished(slots()[slot])) return slot;
+        queue.push(slot);
+    }
+    return std::nullopt;
+}
+
+size_t CollectiveLog::take_slot(bool is_standby) noexcept {
+    const size_t in_use = header().slots_in_use;
+    if (in_use < capacity_slots_) {
+        if (collective_offset(in_use + 1) <= file_->reserved_bytes() ||
+            !file_->reserve(collective_offset(std::min(2 * in_use, capacity_slots_)))) {
+            format::publish(header().slots_in_use, in_use + 1);
+            return in_use;
+        }
+        capacity_slots_ = in_use;
+    }
+    if (!is_standby || standby_slots_.size() >= in_use / kSlotsPerStandbySlot) {
+        if (const auto slot = take_finished(standby_slots_)) return *slot;
+        if (standby_slots_.size() >= in_use / kSlotsPerStandbySlot) return standby_slots_.pop();
+    }
+    ring_.count(format::Loss::kLostCollective);
+    if (const auto slot = take_finished(window_slots_)) return *slot;
+    return window_slots_.size() ? window_slots_.pop() : 0;
+}
+
+CollectiveLog::Entry CollectiveLog::add(format::Collective collective) noexcept {
+    const std::lock_guard lock(mutex_);
+    if (!open()) {
+        ring_.count(format::Loss::kLostCollective);
+        return {};
+    }
+    const bool is_standby = ring_.is_in_standby();
+    const Entry entry{++last_serial_, take_slot(is_standby)};
+    (is_standby ? standby_slots_ : window_slots_).push(entry.slot);
+    collective.previous_slot = static_cast<uint32_t>(ring_.header().newest_collective_slot);
+    format::Collective& record = slots()[entry.slot];
+    count_unfinished(record, -1);
+    format::publish(record.serial, collective.serial = 0);
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    record = collective;
+    format::publish(record.serial, entry.serial);
+    count_unfinished(record, 1);
+    format::publish(ring_.header().newest_collective_slot, entry.slot);
+    return entry;
+}
+
+void CollectiveLog::count_unfinished(const format::Collective& record, int amount) const {
+    if (record.serial && is_unfinished(record)) {
+        ring_.header().unfinished_collectives += static_cast<uint64_t>(amount);
+    }
+}
+
+void CollectiveLog::drop_pages() noexcept {
+    std::unique_lock lock(mutex_);
+    if (last_serial_ < serial_at_drop_ + kSlotsBetweenDrops) return;
+    serial_at_drop_ = last_serial_;
+    lock.unlock();
+    file_->drop_pages(0, file_->reserved_bytes());
+}
+
+void CollectiveLog::release() noexcept {
+    const std::lock_guard lock(mutex_);
+    capacity_slots_ = 0;
+    if (file_) file_->release(collective_offset(header().slots_in_use));
+}
+
+}  // namespace distprof

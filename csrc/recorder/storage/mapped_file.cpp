@@ -1,0 +1,119 @@
+#include "recorder/storage/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+namespace distprof {
+namespace {
+
+int allocate(int descriptor, size_t from, size_t to) {
+    // Past the limit the kernel sends SIGXFSZ, which could kill the program.
+    rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && to > limit.rlim_cur) return EFBIG;
+    int error;
+    do {
+        error =
+            posix_fallocate(descriptor, static_cast<off_t>(from), static_cast<off_t>(to - from));
+    } while (error == EINTR);
+    return error;
+}
+
+// Pages that a write has put in the cache fault in at half the cost, and set off no read-ahead,
+// whose large folios take up to a millisecond to fill and to write back.
+void write_zeros(int descriptor, size_t from, size_t to) {
+    static char zeros[64 << 10];
+    for (size_t at = from, end = 0; at < to; at = end) {
+        end = std::min(to, at - at % sizeof zeros + sizeof zeros);
+        if (pwrite(descriptor, zeros, end - at, static_cast<off_t>(at)) < 0) return;
+    }
+}
+
+}  // namespace
+
+MappedFile::MappedFile(std::string path, size_t initial_bytes, size_t capacity_bytes)
+    : path_(std::move(path)), capacity_bytes_(capacity_bytes) {
+    const int descriptor = open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (descriptor < 0) throw std::system_error(errno, std::generic_category());
+    flock(descriptor, LOCK_SH | LOCK_NB);  // Some file systems have no locks; record anyway.
+
+    struct stat status{};
+    int error = fstat(descriptor, &status) ? errno : allocate(descriptor, 0, initial_bytes);
+    void* address = MAP_FAILED;
+    if (!error) {
+        address = mmap(nullptr, capacity_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+        if (address == MAP_FAILED) error = errno;
+    }
+    close(descriptor);
+    if (error) {
+        unlink(path_.c_str());
+        throw std::system_error(error, std::generic_category());
+    }
+    madvise(address, capacity_bytes, MADV_DONTFORK);
+    data_ = static_cast<char*>(address);
+    device_ = status.st_dev;
+    inode_ = status.st_ino;
+    reserved_bytes_ = initial_bytes;
+}
+
+MappedFile::~MappedFile() { munmap(data_, capacity_bytes_); }
+
+int MappedFile::reopen() const noexcept {
+    const int descriptor = open(path_.c_str(), O_RDWR | O_CLOEXEC);
+    if (descriptor < 0) return -1;
+    struct stat status{};
+    if (fstat(descriptor, &status) == 0 && status.st_dev == device_ && status.st_ino == inode_) {
+        return descriptor;
+    }
+    close(descriptor);
+    errno = ESTALE;
+    return -1;
+}
+
+int MappedFile::reserve(size_t bytes, Pages pages) noexcept {
+    if (bytes <= reserved_bytes()) return 0;
+    if (bytes > capacity_bytes_) return EFBIG;
+    const std::lock_guard lock(resize_mutex_);
+    if (bytes <= reserved_bytes() || released_) return 0;
+    const int descriptor = reopen();
+    if (descriptor < 0) return errno;
+    const int error = allocate(descriptor, reserved_bytes(), bytes);
+    if (!error && pages == Pages::kCached) write_zeros(descriptor, reserved_bytes(), bytes);
+    close(descriptor);
+    if (!error) reserved_bytes_.store(bytes, std::memory_order_release);
+    return error;
+}
+
+void MappedFile::prefault(size_t offset, size_t bytes) const noexcept {
+    // MADV_POPULATE_WRITE would hold the address space's lock, and stall the program's own mmap.
+    for (size_t at = offset; at < offset + bytes; at += kSmallestPageBytes) {
+        __atomic_fetch_or(reinterpret_cast<volatile uint32_t*>(data_ + at), 0, __ATOMIC_RELAXED);
+    }
+}
+
+void MappedFile::drop_pages(size_t offset, size_t bytes) const noexcept {
+    const auto page = static_cast<size_t>(getpagesize());
+    const size_t first = (offset + page - 1) / page * page, end = (offset + bytes) / page * page;
+    if (first < end) madvise(data_ + first, end - first, MADV_DONTNEED);
+}
+
+void MappedFile::release(size_t final_bytes) noexcept {
+    const std::lock_guard lock(resize_mutex_);
+    released_ = true;
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+    if (mmap(data_, capacity_bytes_, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED) return;
+    const int descriptor = reopen();
+    if (descriptor < 0) return;
+    // A failure only leaves unused space at the end.
+    [[maybe_unused]] const int result = ftruncate(descriptor, static_cast<off_t>(final_bytes));
+    close(descriptor);
+}
+
+}  // namespace distprof

@@ -1,0 +1,54 @@
+#include "recorder/storage/notes.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace distprof {
+namespace {
+
+// A share for each kind, so that a flood of names cannot crowd out the clock.
+constexpr size_t kShareBytes = 32 << 20;
+constexpr size_t kCapacityBytes = 4 * kShareBytes;
+constexpr size_t kInitialBytes = 16 << 10;
+constexpr size_t kLargestStepBytes = 1 << 20;
+
+format::NotesHeader& header_of(const MappedFile& file) {
+    return *reinterpret_cast<format::NotesHeader*>(file.data());
+}
+
+}  // namespace
+
+Notes::Notes(std::string path) : file_(std::move(path), kInitialBytes, kCapacityBytes) {
+    header_of(file_).used_bytes = used_bytes_;
+    format::publish(header_of(file_).magic, format::kNotesMagic);
+}
+
+bool Notes::append(format::NoteKind kind, std::string_view head, std::string_view tail) noexcept {
+    const format::NoteHeader note{kind, static_cast<uint32_t>(head.size() + tail.size())};
+    const size_t bytes = sizeof note + head.size() + tail.size();
+
+    const std::lock_guard lock(mutex_);
+    size_t& share_used = bytes_by_kind_[static_cast<size_t>(kind)];
+    if (share_used + bytes > kShareBytes) return false;
+    const size_t end = used_bytes_ + bytes;
+    if (end > file_.reserved_bytes()) {
+        if (file_.reserve(end + std::min(end, kLargestStepBytes))) return false;
+        // Nothing here reads them again. The header's page stays.
+        if (used_bytes_ > kLargestStepBytes) file_.drop_pages(1, used_bytes_ - 1);
+    }
+    char* cursor = file_.data() + used_bytes_;
+    for (const std::string_view part : {bytes_of(note), head, tail}) {
+        cursor = std::copy(part.begin(), part.end(), cursor);
+    }
+    share_used += bytes;
+    used_bytes_ = end;
+    format::publish(header_of(file_).used_bytes, end);
+    return true;
+}
+
+void Notes::release() noexcept {
+    const std::lock_guard lock(mutex_);
+    file_.release(used_bytes_);
+}
+
+}  // namespace distprof

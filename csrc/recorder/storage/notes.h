@@ -1,0 +1,34 @@
+// NAME.notes: names, clock points and facts, which must outlive any wrap of the ring.
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "format.h"
+#include "recorder/storage/mapped_file.h"
+
+namespace distprof {
+
+template <class Record>
+std::string_view bytes_of(const Record& record) {
+    return {reinterpret_cast<const char*>(&record), sizeof record};
+}
+
+class Notes {
+public:
+    explicit Notes(std::string path);
+
+    // False if this kind has used its share, or the file cannot grow.
+    bool append(format::NoteKind kind, std::string_view head, std::string_view tail = {}) noexcept;
+
+    void release() noexcept;
+
+private:
+    MappedFile file_;
+    std::mutex mutex_;
+    size_t used_bytes_ = sizeof(format::NotesHeader);
+    size_t bytes_by_kind_[4] = {};
+};
+
+}  // namespace distprof

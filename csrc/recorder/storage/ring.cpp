@@ -1,0 +1,206 @@
+#include "recorder/storage/ring.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+namespace distprof {
+namespace {
+
+using format::chunk_offset;
+
+// The lead grows with use, so that an idle helper process takes little disk.
+constexpr size_t kSmallestLeadChunks = 4;
+constexpr size_t kLargestLeadChunks = 128;
+// Each call to the kernel interrupts the writers' cores, so pages are dropped many at a time.
+constexpr size_t kDropBatchChunks = 64;
+constexpr size_t kPrepareBatchChunks = 16;
+constexpr size_t kMostStandbyChunks = 64;
+constexpr size_t kChunksPerStandbyChunk = 8;  // In a small ring.
+// Going no further back keeps old calls from staying for long. It wastes one chunk in this many.
+constexpr size_t kChunksSearchedForRoom = 64;
+
+size_t chunks_in(size_t bytes) {
+    return (std::max(bytes, chunk_offset(1)) - format::kCallsHeaderBytes) / format::kChunkBytes;
+}
+
+}  // namespace
+
+Ring::Ring(std::string path, size_t capacity_bytes, uint64_t start_ticks, Doorbell& running_low)
+    : file_(std::move(path), chunk_offset(1), chunk_offset(chunks_in(capacity_bytes))),
+      running_low_(running_low),
+      capacity_chunks_(chunks_in(capacity_bytes)) {
+    header().version = format::kVersion;
+    header().start_ticks = header().heartbeat_ticks = header().level_ticks = start_ticks;
+    header().level = format::Level::kFull;
+    format::publish(header().magic, format::kCallsMagic);
+}
+
+size_t Ring::lead_chunks() const {
+    return std::clamp(chunks_in_use_, kSmallestLeadChunks, kLargestLeadChunks);
+}
+
+size_t Ring::reserved_chunks() const { return chunks_in(file_.reserved_bytes()); }
+
+void Ring::stop_growing(int error) {
+    format::publish(header().storage_errno, error);
+    // Descriptors come back; disk seldom does, and asking again would compete with the program.
+    if (error != EMFILE && error != ENFILE) capacity_chunks_ = reserved_chunks();
+}
+
+size_t Ring::offset_in_file(const format::Chunk* chunk) const {
+    return static_cast<size_t>(reinterpret_cast<const char*>(chunk) - file_.data());
+}
+
+uint32_t Ring::list_entry(const format::Chunk* chunk) const {
+    return static_cast<uint32_t>((offset_in_file(chunk) - chunk_offset(0)) / format::kChunkBytes +
+                                 1);
+}
+
+bool Ring::replace_held(uint32_t from, uint32_t to) {
+    auto& list = header().held_chunks;
+    uint32_t* entry = std::find(std::begin(list), std::end(list), from);
+    if (entry != std::end(list)) format::publish(*entry, to);
+    return entry != std::end(list);
+}
+
+void Ring::hold(const format::Chunk* chunk) {
+    if (!replace_held(0, list_entry(chunk))) ++header().unlisted_held_chunks;
+    if (!is_in_standby()) header().has_window = true;
+}
+
+format::Chunk* Ring::take_fresh() {
+    if (chunks_in_use_ < capacity_chunks_ && chunks_in_use_ >= reserved_chunks()) {
+        const size_t wanted = std::min(capacity_chunks_, chunks_in_use_ + kSmallestLeadChunks);
+        if (const int error = file_.reserve(chunk_offset(wanted))) stop_growing(error);
+    }
+    if (chunks_in_use_ >= std::min(capacity_chunks_, reserved_chunks())) return nullptr;
+    auto* chunk = reinterpret_cast<format::Chunk*>(file_.data() + chunk_offset(chunks_in_use_));
+    format::publish(header().chunks_in_use, ++chunks_in_use_);
+    return chunk;
+}
+
+Ring::Lease Ring::take(Queue& queue, size_t index) {
+    const Lease lease = queue[index];
+    queue.erase(queue.begin() + static_cast<ptrdiff_t>(index));
+    if (&queue == &retired_) {
+        prepared_retired_ -= index < prepared_retired_;
+        dropped_retired_ -= index < dropped_retired_;
+    }
+    return lease;
+}
+
+format::Chunk* Ring::recycle(Queue& queue) {
+    if (queue.empty()) return nullptr;
+    const Lease oldest = take(queue, 0);
+    if (&queue == &retired_) count(format::Loss::kOverwrittenCall, oldest.calls);
+    format::publish(oldest.chunk->header.generation, 0);
+    // No new content may become visible under the old generation.
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    return oldest.chunk;
+}
+
+Ring::Lease Ring::acquire() noexcept {
+    const std::lock_guard lock(mutex_);
+    Lease lease;
+    if (is_in_standby()) {
+        lease.standby_ticks = header().level_ticks;
+        const size_t share =
+            std::min(kMostStandbyChunks, capacity_chunks_ / kChunksPerStandbyChunk);
+        if (retired_in_standby_.size() >= share) lease.chunk = recycle(retired_in_standby_);
+    }
+    if (!lease.chunk) lease.chunk = take_fresh();
+    if (!lease.chunk) lease.chunk = recycle(retired_in_standby_);
+    if (!lease.chunk) lease.chunk = recycle(retired_);
+    if (lease.chunk) hold(lease.chunk);
+
+    const size_t fresh = prepared_fresh_ - std::min(prepared_fresh_, chunks_in_use_);
+    if (fresh + prepared_retired_ <= lead_chunks() / 2) running_low_.ring();
+    return lease;
+}
+
+Ring::Lease Ring::acquire_rest(size_t words) noexcept {
+    const std::lock_guard lock(mutex_);
+    Queue& queue = is_in_standby() ? retired_in_standby_ : retired_;
+    for (size_t age = 1; age <= std::min(queue.size(), kChunksSearchedForRoom); ++age) {
+        if (queue[queue.size() - age].spare_words < words) continue;
+        Lease lease = take(queue, queue.size() - age);
+        if (&queue == &retired_in_standby_) lease.standby_ticks = header().level_ticks;
+        hold(lease.chunk);
+        return lease;
+    }
+    return {};
+}
+
+void Ring::retire(Lease lease) noexcept {
+    const std::lock_guard lock(mutex_);
+    if (!replace_held(list_entry(lease.chunk), 0)) --header().unlisted_held_chunks;
+    const bool saw_no_window = is_in_standby() && lease.standby_ticks == header().level_ticks;
+    try {
+        (saw_no_window ? retired_in_standby_ : retired_).push_back(lease);
+    } catch (const std::bad_alloc&) {
+        // The chunk keeps its contents and is not used again.
+    }
+}
+
+bool Ring::prepare_ahead() noexcept {
+    std::unique_lock lock(mutex_);
+    // A process that ends first would only have to free the pages.
+    if (!chunks_in_use_) return false;
+    const size_t horizon = chunks_in_use_ + lead_chunks();
+    const size_t first = std::max(prepared_fresh_, chunks_in_use_);
+    const size_t last = std::min(horizon, capacity_chunks_);
+    // Growing the file costs as much as faulting in a chunk, so it is done for many at a time.
+    const size_t least = std::min(lead_chunks() / 4, kPrepareBatchChunks);
+    if (first < last && (last - first >= least || last == capacity_chunks_)) {
+        const size_t end = std::min(last, first + kPrepareBatchChunks);
+        lock.unlock();
+        const int error = file_.reserve(chunk_offset(end), MappedFile::Pages::kCached);
+        if (!error) file_.prefault(chunk_offset(first), (end - first) * format::kChunkBytes);
+        lock.lock();
+        if (error) return stop_growing(error), false;
+        prepared_fresh_ = end;
+        return end < horizon;
+    }
+
+    // Writeback makes old pages fault again on their next write.
+    for (size_t done = 0; last + prepared_retired_ < horizon && prepared_retired_ < retired_.size();
+         ++done) {
+        if (done == kPrepareBatchChunks) return true;
+        const size_t offset = offset_in_file(retired_[prepared_retired_++].chunk);
+        lock.unlock();
+        file_.prefault(offset, format::kChunkBytes);
+        lock.lock();
+    }
+    return false;
+}
+
+bool Ring::drop_behind() noexcept {
+    std::unique_lock lock(mutex_);
+    if (capacity_chunks_ <= kLargestLeadChunks + kDropBatchChunks) return false;
+    dropped_retired_ = std::max(dropped_retired_, prepared_retired_);
+    if (retired_.size() < dropped_retired_ + kDropBatchChunks) return false;
+    std::array<size_t, kDropBatchChunks> offsets;
+    for (size_t& offset : offsets) offset = offset_in_file(retired_[dropped_retired_++].chunk);
+    const bool has_more = retired_.size() >= dropped_retired_ + kDropBatchChunks;
+    lock.unlock();
+    std::sort(offsets.begin(), offsets.end());
+    for (size_t first = 0, end = 1; first < offsets.size(); ++end) {
+        if (end < offsets.size() && offsets[end] == offsets[end - 1] + format::kChunkBytes)
+            continue;
+        // Chunks share pages of 64 kB. Each goes with the chunk that it ends in, or it never would.
+        const size_t shared = offsets[first] % static_cast<size_t>(getpagesize());
+        file_.drop_pages(offsets[first] - shared, shared + (end - first) * format::kChunkBytes);
+        first = end;
+    }
+    return has_more;
+}
+
+void Ring::release() noexcept {
+    const std::lock_guard lock(mutex_);
+    file_.release(chunk_offset(chunks_in_use_));
+}
+
+}  // namespace distprof

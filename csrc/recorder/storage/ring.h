@@ -1,0 +1,89 @@
+// NAME.calls: hands chunks to threads, and recycles the oldest once the file is full.
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "format.h"
+#include "recorder/background/doorbell.h"
+#include "recorder/storage/mapped_file.h"
+
+namespace distprof {
+
+class Ring {
+public:
+    // `running_low` is rung when prepare_ahead() has work to do.
+    Ring(std::string path, size_t capacity_bytes, uint64_t start_ticks, Doorbell& running_low);
+
+    format::CallsHeader& header() const {
+        return *reinterpret_cast<format::CallsHeader*>(file_.data());
+    }
+
+    void count(format::Loss loss, int64_t amount = 1) const {
+        __atomic_fetch_add(&header().losses[static_cast<size_t>(loss)],
+                           static_cast<uint64_t>(amount), __ATOMIC_RELAXED);
+    }
+
+    uint64_t next_generation() { return ++generation_; }
+
+    format::Level level() const {
+        format::Level level;
+        __atomic_load(&header().level, &level, __ATOMIC_RELAXED);
+        return level;
+    }
+    bool is_in_standby() const { return level() == format::Level::kStandby; }
+
+    // A chunk that is held is never recycled, so a hung thread keeps its stack.
+    struct Lease {
+        format::Chunk* chunk = nullptr;
+        uint32_t calls = 0;                     // Those of the threads that have had it.
+        uint32_t spare_words = 0;               // What the last of them left for another.
+        std::optional<uint64_t> standby_ticks;  // Which spell of standby it began in, if any.
+    };
+
+    // The chunk's generation is 0. It is null if live threads hold them all.
+    Lease acquire() noexcept;
+    // One that an ended thread has lately left with that much room, or null.
+    Lease acquire_rest(size_t words) noexcept;
+    void retire(Lease lease) noexcept;
+
+    // These two are for the background thread, which may have taken a writer's core. So each does
+    // a little, and returns whether there is more. This reserves and faults in the next chunks.
+    bool prepare_ahead() noexcept;
+    // Retired chunks would otherwise count as the program's memory.
+    bool drop_behind() noexcept;
+
+    void release() noexcept;
+
+private:
+    using Queue = std::deque<Lease>;  // Oldest first.
+
+    format::Chunk* take_fresh();
+    format::Chunk* recycle(Queue& queue);
+    Lease take(Queue& queue, size_t index);
+    void hold(const format::Chunk* chunk);
+    size_t offset_in_file(const format::Chunk* chunk) const;
+    size_t lead_chunks() const;
+    size_t reserved_chunks() const;
+    void stop_growing(int error);
+    uint32_t list_entry(const format::Chunk* chunk) const;
+    bool replace_held(uint32_t from, uint32_t to);
+
+    MappedFile file_;
+    Doorbell& running_low_;
+    std::atomic<uint64_t> generation_{0};
+
+    std::mutex mutex_;
+    size_t capacity_chunks_;
+    size_t chunks_in_use_ = 0;
+    size_t prepared_fresh_ = 0;    // Chunks below this index have been faulted in.
+    size_t prepared_retired_ = 0;  // So have this many at the front of retired_.
+    size_t dropped_retired_ = 0;   // drop_behind() has seen to this many.
+    Queue retired_;
+    // Written wholly in standby, which may go on for days after a window and must not erase it.
+    Queue retired_in_standby_;
+};
+
+}  // namespace distprof

@@ -1,0 +1,51 @@
+// Writes where training steps begin, as the marks of a made-up thread. Its chunk is given back
+// after every chunk of calls that it covers, so a step outlives its calls.
+#pragma once
+
+#include <cinttypes>
+#include <cstdio>
+#include <mutex>
+
+#include "recorder/background/core_wait.h"
+#include "recorder/clock.h"
+#include "recorder/storage/chunk_writer.h"
+
+namespace distprof {
+
+class StepLog {
+public:
+    explicit StepLog(Stream& stream) : stream_(stream) {}
+
+    // It replaces what was said earlier of this step and of later ones.
+    void begin_step(uint64_t number, uint64_t ticks) {
+        const std::lock_guard lock(mutex_);
+        format::CallsHeader& header = stream_.ring.header();
+        if (!writer_) {
+            writer_.emplace(no_calls_, stream_, format::kStepsThread);
+            write(0, header.step_start_ticks = stream_.start_ticks, {});
+        }
+        char arguments[48] = {};
+        if (stream_.ring.level() == format::Level::kFull) {
+            snprintf(arguments, sizeof arguments, "%s%" PRIu64 "}", format::kCoreWaitPrefix,
+                     core_wait_.total_ns());
+        }
+        write(number, ticks, arguments);
+        if (number > header.steps_done) header.last_step_ticks = ticks - header.step_start_ticks;
+        header.step_start_ticks = ticks;
+        format::publish(header.steps_done, number);
+    }
+
+private:
+    void write(uint64_t number, uint64_t ticks, std::string_view arguments) {
+        writer_->mark({format::MarkKind::kStep, 0, 0, number, ticks}, {}, arguments,
+                      clock::ticks());
+    }
+
+    Stream& stream_;
+    std::mutex mutex_;
+    CoreWait core_wait_;
+    const OpenCalls no_calls_;
+    std::optional<ChunkWriter> writer_;
+};
+
+}  // namespace distprof

@@ -1,0 +1,77 @@
+#include "recorder/storage/stream.h"
+
+#include "recorder/clock.h"
+
+namespace distprof {
+namespace {
+
+constexpr size_t kCallBytesPerCollectiveByte = 16;
+
+std::atomic<uint32_t> last_epoch{0};
+
+}  // namespace
+
+Stream::Stream(const std::string& path_stem, size_t buffer_bytes)
+    : Stream(path_stem, buffer_bytes, clock::take_point()) {}
+
+Stream::Stream(const std::string& path_stem, size_t buffer_bytes, const format::ClockPoint& start)
+    : epoch(++last_epoch),
+      start_ticks(start.ticks),
+      notes(path_stem + ".notes"),
+      ring(path_stem + ".calls", buffer_bytes, start.ticks, doorbell),
+      collectives(path_stem + ".collectives", buffer_bytes / kCallBytesPerCollectiveByte, ring) {
+    // Two points give the tick rate, so even a process that dies at once has true times.
+    add_note(format::NoteKind::kClockPoint, bytes_of(start));
+    add_clock_point();
+}
+
+bool Stream::add_note(format::NoteKind kind, std::string_view head, std::string_view tail) {
+    const bool added = notes.append(kind, head, tail);
+    if (!added) ring.count(format::Loss::kDroppedNote);
+    return added;
+}
+
+uint32_t Stream::name_id(format::NameKind kind, std::string_view function, std::string_view file,
+                         std::string_view package, uint32_t line) {
+    std::string text;
+    for (const std::string_view part : {function, file, package}) {
+        text += part.substr(0, std::min(part.find('\0'), format::kMaxNameTextBytes));
+        text += '\0';
+    }
+    text.pop_back();
+    const size_t hash =
+        std::hash<std::string>{}(text) ^ (size_t{line} << 2 | static_cast<size_t>(kind));
+
+    const std::lock_guard lock(names_mutex_);
+    const auto [entry, is_new] = name_ids_.try_emplace(hash, name_ids_.size() + 1);
+    if (is_new && !add_note(format::NoteKind::kName,
+                            bytes_of(format::Name{entry->second, kind, line}), text)) {
+        name_ids_.erase(entry);
+        return format::kUnknownName;
+    }
+    return entry->second;
+}
+
+void Stream::add_fact(std::string_view fields) noexcept {
+    add_note(format::NoteKind::kFact, fields);
+}
+
+void Stream::add_clock_point() noexcept {
+    add_note(format::NoteKind::kClockPoint, bytes_of(clock::take_point()));
+}
+
+bool Stream::tend() noexcept {
+    const bool is_preparing = ring.prepare_ahead(), is_dropping = ring.drop_behind();
+    collectives.drop_pages();
+    pruner.poll();
+    return is_preparing || is_dropping;
+}
+
+void Stream::release() noexcept {
+    pruner.finish();
+    collectives.release();
+    notes.release();
+    ring.release();
+}
+
+}  // namespace distprof

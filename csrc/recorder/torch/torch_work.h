@@ -1,0 +1,36 @@
+// The one file that knows the layout of torch's c10d::Work. Nothing links against torch.
+//
+// A Python callback on a Work's future would make the backend's thread take the GIL before the
+// collective counts as finished, which delays the job and the time stamp. A native one does not.
+#pragma once
+
+#include <Python.h>
+
+#include "recorder/torch/collective.h"
+
+namespace distprof::torch_work {
+
+struct Work;
+
+// Tries everything here on `spare`, a new torch.distributed.Work. Until that has succeeded,
+// work_of() returns null.
+bool learn_layout(PyObject* spare);
+
+// Null if the object is not one of torch's own Works.
+Work* work_of(PyObject* object);
+
+// Ends the collective when the backend finishes the work. It does not keep the work alive.
+void end_when_finished(Work& work, const Collective& collective);
+
+// For NCCL, which only finds out when asked. Work::isCompleted() would change its state, and other
+// backends' works may not be safe to ask at all, so not every work can be polled.
+bool can_poll(const Work& work);
+
+// It does not need the GIL, and may throw.
+enum class State { kPending, kSucceeded, kFailed };
+State poll(Work& work);
+
+// Whether these references to `object` are all that keep the work and its tensors alive.
+bool has_no_other_owner(PyObject* object, Py_ssize_t references);
+
+}  // namespace distprof::torch_work

@@ -1,0 +1,1 @@
+"""Is the job running, finished, hung or crashed, and whose fault is it?"""

@@ -1,0 +1,1 @@
+"""Where does the job's time go, and whose fault is it?"""

@@ -1,0 +1,1 @@
+"""Records torch.distributed's collectives."""

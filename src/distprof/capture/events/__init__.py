@@ -1,0 +1,1 @@
+"""Connects the interpreter's events to the native hook."""

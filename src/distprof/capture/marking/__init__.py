@@ -1,0 +1,1 @@
+"""Puts marks among the calls: spans, values, modules, tasks and printed lines."""

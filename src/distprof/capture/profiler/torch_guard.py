@@ -1,0 +1,57 @@
+"""Notices the program's own torch profiler. A second profiler would cancel ours, and crash."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from distprof.capture.profiler.torch_api import torch
+
+# Each of these imports torch's functions under its own name for them.
+_MODULES = ("torch.autograd", "torch.autograd.profiler", "torch.autograd.profiler_legacy")
+
+
+def install(
+    before_start: Callable[[], None],
+    after_stop: Callable[[], None],
+    is_ours_running: Callable[[], bool],
+) -> None:
+    """The guards stay for good, so that a later Tracer knows whether a profiler is running."""
+
+    def prepare(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        before_start()
+        try:
+            return original(*args, **kwargs)
+        except BaseException:
+            after_stop()
+            raise
+
+    def enable(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        was_flag_set = torch.autograd.profiler._is_profiler_enabled
+        before_start()
+        if was_flag_set:
+            torch.autograd.profiler._run_on_profiler_start()  # Stopping ours may have cleared it.
+        # with_stack installs a Python profiler, which needs the same shield as in hook.py.
+        return staticmethod(original)(*args, **kwargs)
+
+    def disable(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        after_stop()
+        return result
+
+    def clear_flag(original: Callable[[], None]) -> None:
+        if not is_ours_running():  # Ours has resumed by the time the program's clears it.
+            original()
+
+    guards: dict[str, Callable[..., Any]] = {
+        "_run_on_profiler_stop": clear_flag,
+        "_prepare_profiler": prepare,
+        "_enable_profiler": enable,
+        "_enable_profiler_legacy": enable,
+        "_disable_profiler": disable,
+        "_disable_profiler_legacy": disable,
+    }
+    for module in filter(None, map(sys.modules.get, _MODULES)):
+        for name, guard in guards.items():
+            if hasattr(module, name):
+                setattr(module, name, functools.partial(guard, getattr(module, name)))

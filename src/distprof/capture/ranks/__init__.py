@@ -1,0 +1,1 @@
+"""Brings the ranks of one job into one recording."""

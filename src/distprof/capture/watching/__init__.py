@@ -1,0 +1,1 @@
+"""Notices what the program does: imports, optimizer steps, recompiles, workers and deaths."""

@@ -1,0 +1,163 @@
+"""Tells when the program steps an optimizer, recompiles, or starts or stops CUDA's profiler.
+
+It watches torch's functions through sys.monitoring. An optimizer hook would be traced by
+torch.compile, would run inside a profiler range, and would miss a step that a scaler skips.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from distprof.capture import _recorder, marks
+from distprof.capture.events import tool_ids
+from distprof.capture.events.tool_ids import monitoring
+from distprof.capture.watching import recompiles
+from distprof.capture.watching.after_import import AfterImport
+from distprof.capture.watching.call_after import call_after
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType, FrameType
+    from typing import Any
+
+_EVENTS = monitoring.events
+_GUARDS = "torch._dynamo.guards"
+_FIND_REASON = "get_and_maybe_log_recompilation_reason"  # Later versions add an s.
+
+_current: TorchWatch | None = None
+_is_runtime_wrapped = _has_step_hook = False
+
+
+class TorchWatch:
+    """Made once torch is imported. Whatever this torch lacks goes unwatched."""
+
+    def __init__(self, on_optimizer: Callable[[object], None]) -> None:
+        global _current
+        self._on_optimizer = on_optimizer
+        self.on_range: Callable[[bool], None] | None = None
+        self._tool = tool_ids.watcher.acquire()
+        self._watched: list[CodeType] = []
+        self._stepping: set[int] = set()  # Ids, since hashing a code object is slow.
+        self._ranges: dict[CodeType, bool] = {}
+        self._compiled_optimizer: object = None
+        # torch wraps every step() in the first, which calls the second near its end.
+        self._wrapper = _code_of("torch.optim", lambda m: m.Optimizer.profile_hook_step(len))
+        self._marker = _code_of("torch.optim", lambda m: m.Optimizer._optimizer_step_code)
+        self._scaler = _code_of("torch.amp.grad_scaler", lambda m: m.GradScaler.step)
+        _current = self
+        _recorder.configure_optimizers(self._wrapper, self._scaler, self._marker, _on_return)
+        callback = _recorder.CALLBACKS["optimizer PY_RETURN"]
+        monitoring.register_callback(self._tool, _EVENTS.PY_RETURN, callback)
+        for code in filter(None, (self._wrapper, self._marker, self._scaler)):
+            self._watch(code, _EVENTS.PY_RETURN)
+        self._stepping.update(id(code) for code in (self._wrapper, self._scaler) if code)
+        self._find_reasons: CodeType | None = None
+        self._guards_import = AfterImport(_GUARDS, self._watch_recompiles)
+        self._watch_recompiles()
+
+    def _watch_recompiles(self) -> None:
+        for name in (_FIND_REASON + "s", _FIND_REASON):
+            if code := _code_of(_GUARDS, lambda m, name=name: getattr(m, name)):
+                self._guards_import.cancel()
+                self._find_reasons = code
+                self._watch(code, _EVENTS.PY_RETURN)
+
+    def follow_cuda_profiler(self, on_range: Callable[[bool], None]) -> None:
+        global _is_runtime_wrapped
+        self.on_range = on_range
+        runtime = getattr(sys.modules.get("torch._C"), "_cudart", None)
+        if hasattr(runtime, "cudaProfilerStart") and not _is_runtime_wrapped:
+            _is_runtime_wrapped = True
+            call_after(runtime, "cudaProfilerStart", lambda: _report_range(True))
+            call_after(runtime, "cudaProfilerStop", lambda: _report_range(False))
+        # ROCm's runtime has no such functions, and these are what programs mostly call.
+        monitoring.register_callback(self._tool, _EVENTS.PY_START, self._on_start)
+        for name in ("start", "stop"):
+            if code := _code_of("torch.cuda.profiler", lambda m, name=name: getattr(m, name)):
+                self._ranges[code] = name == "start"
+                self._watch(code, _EVENTS.PY_START)
+
+    def follow_steps_in_standby(self) -> None:
+        """Python 3.11 has no events for one function alone, so each step turns on the hook."""
+        global _has_step_hook
+        module = sys.modules.get("torch.optim.optimizer")
+        register = getattr(module, "register_optimizer_step_post_hook", None)
+        if sys.version_info < (3, 12) and register and not _has_step_hook:
+            _has_step_hook = True
+            register(_watch_this_step)  # For good: a step may be going through the hooks.
+
+    def remove(self) -> None:
+        global _current
+        _current = None
+        self._guards_import.cancel()
+        for code in self._watched:
+            monitoring.set_local_events(self._tool, code, 0)
+        for event in (_EVENTS.PY_START, _EVENTS.PY_RETURN):
+            monitoring.register_callback(self._tool, event, None)
+        tool_ids.watcher.release()
+
+    def _on_start(self, code: CodeType, offset: int) -> None:
+        if code in self._ranges:
+            _report_range(self._ranges[code])
+
+    def _watch(self, code: CodeType, event: int) -> None:
+        self._watched.append(code)
+        monitoring.set_local_events(self._tool, code, event)
+
+    def note_return(self, frame: FrameType, value: object) -> None:
+        code, caller = frame.f_code, frame
+        if code is self._find_reasons:
+            recompiles.note(frame, value)
+            return
+        if code is self._marker:
+            self._find_compiled_wrapper(frame)
+            return
+        optimizer, self._compiled_optimizer = self._compiled_optimizer, None
+        # Only the outermost counts: a subclass, a wrapper or a scaler calls another step.
+        while outer := caller.f_back:
+            caller = outer
+            if id(caller.f_code) in self._stepping:
+                return
+        if code is self._wrapper or code is self._scaler:
+            optimizer = frame.f_locals.get("self" if code is self._wrapper else "optimizer")
+        if optimizer is not None:
+            self._on_optimizer(optimizer)
+
+    def _find_compiled_wrapper(self, marker: FrameType) -> None:
+        """torch.compile runs a copy of the wrapper under the same name, and the marker as it is."""
+        wrapper, frame = self._wrapper, marker.f_back
+        while wrapper and frame and frame.f_code.co_filename == wrapper.co_filename:
+            code = frame.f_code
+            if code is wrapper:
+                return
+            if code.co_name == wrapper.co_name:
+                self._compiled_optimizer = marker.f_locals.get("self")
+                if id(code) not in self._stepping:
+                    self._stepping.add(id(code))
+                    self._watch(code, _EVENTS.PY_RETURN)
+                return
+            frame = frame.f_back
+
+
+def _on_return(*event: object) -> None:
+    if _current:
+        _current.note_return(sys._getframe(1), event[-1])
+
+
+def _watch_this_step(*step: object) -> None:
+    if not marks.is_compiling() and _current:
+        _recorder.watch_this_return()
+
+
+def _report_range(is_inside: bool) -> None:
+    if _current and _current.on_range:
+        _current.on_range(is_inside)
+
+
+def _code_of(module: str, find: Callable[..., Any]) -> CodeType | None:
+    try:
+        code: CodeType = find(sys.modules[module]).__code__
+    except (KeyError, AttributeError, TypeError):
+        return None
+    return code

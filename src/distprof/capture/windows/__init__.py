@@ -1,0 +1,1 @@
+"""Decides what is recorded when: modes, windows, steps and requests."""

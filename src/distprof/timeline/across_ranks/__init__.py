@@ -1,0 +1,1 @@
+"""Matches collectives across ranks, and aligns hosts' clocks on them."""

@@ -1,0 +1,1 @@
+"""Reads Chrome JSON, whether torch.profiler or distprof wrote it."""

@@ -1,0 +1,1 @@
+"""Reads one process's stream in a recording."""

@@ -1,0 +1,102 @@
+"""The times, workers and stacks that distprof status adds to a verdict."""
+
+import re
+import signal
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from distprof.analysis.health.activity import Activity, Thread
+from distprof.analysis.health.crashes import worker_behind
+from distprof.analysis.health.status import status_of
+from distprof.capture.watching.deaths import save_exit
+from distprof.timeline.functions import python_function
+from distprof.timeline.recorded import liveness
+from distprof.timeline.recorded.present import Failure
+from support.workspace import DISTPROF, wait_until
+
+MAIN = python_function("main", "/job/train.py", "", 1)
+SELECT = python_function("select", "/lib/python3.12/selectors.py", "", 1)
+EXIT = python_function("finalize._exitfunc", "/lib/python3.12/weakref.py", "", 1)
+
+
+@pytest.mark.parametrize("mode", ["full", "standby"])
+def test_time_in_a_call_is_not_the_time_since_training_began(workspace, mode):
+    framework = """
+        import pathlib, time, distprof
+        def forward(): time.sleep(0.02)
+        def train():
+            for step in range(3000):
+                forward(), distprof.step()
+                if step == 75: pathlib.Path("ready").touch()
+        """
+    workspace.write("site-packages/framework.py", framework)
+    program = workspace.write("program.py", "import framework\nframework.train()")
+    env = {"PYTHONPATH": str(workspace / "site-packages")}
+    workspace.start(*DISTPROF, "--mode", mode, program, env=env)
+    wait_until((workspace / "ready").exists)
+    text = workspace.distprof("status").stdout
+    assert "running" in text and not re.search(r"in this call for [1-9]", text)
+    assert workspace.status()["processes"][0]["threads"][0]["seconds"] < 1
+
+
+def test_a_known_clean_exit_is_said_plainly(workspace):
+    workspace.traced("pass")
+    save_exit(str(workspace / "trace.distprof"), workspace.status()["processes"][0]["pid"], 0)
+    assert workspace.status()["message"] == "finished: program.py exited with status 0."
+
+
+def ended(stack, seconds, text=None, status=None, pid=1):
+    failure = None if text is None else Failure(0, False, "RuntimeError", text, stack)
+    process = SimpleNamespace(failure=failure, pid=pid)
+    life = "failed" if failure else "dead"
+    return Activity(process, life, seconds * 10**9, [Thread("", stack, 0)], status)
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "blamed"),
+    [
+        ("bad batch", None, None),
+        ("bad batch", -signal.SIGTERM, None),
+        ("bad batch", -signal.SIGKILL, 8),
+        ("DataLoader worker (pid 8) is killed by signal: Killed.", None, 8),
+        ("DataLoader worker (pid(s) 8) exited unexpectedly", None, 8),
+    ],
+)
+def test_a_worker_that_only_ended_with_its_rank_is_not_named(text, status, blamed):
+    rank = ended([MAIN], 9, text)
+    rank.workers = [ended([SELECT], 5, pid=7), ended([SELECT], 6, status=status, pid=8)]
+    worker = worker_behind(rank)
+    assert (worker and worker.process.pid) == blamed
+
+
+@pytest.mark.parametrize(("stack", "is_exiting"), [([EXIT], True), ([MAIN, SELECT], False)])
+def test_a_failed_collective_stands_for_the_clean_up_after_it(stack, is_exiting):
+    rank = ended(stack, 9, status=-signal.SIGTERM)
+    assert not rank.wait_that_ended_it
+    rank.waits = [SimpleNamespace(failed_ns=1)]
+    assert bool(rank.wait_that_ended_it) == is_exiting
+
+
+@pytest.mark.parametrize(("ending", "verdict"), [("os.abort()", "crashed"), ("pass", "finished")])
+def test_process_that_ends_while_it_is_read_is_read_again(workspace, monkeypatch, ending, verdict):
+    source = f"""
+        import os, distprof
+        def last_call(): {ending}
+        with distprof.Tracer():
+            print(flush=True), input()
+            last_call()
+    """
+    job = workspace.start(sys.executable, workspace.write("program.py", source))
+    job.stdout.readline()
+    living = liveness.living
+
+    def living_after_its_end(processes):
+        if job.returncode is None:
+            job.communicate("\n")
+        return living(processes)
+
+    monkeypatch.setattr(liveness, "living", living_after_its_end)
+    found = status_of([workspace / "trace.distprof"]).verdict
+    assert (found.kind, "last_call" in found.lines[0]) == (verdict, verdict == "crashed")

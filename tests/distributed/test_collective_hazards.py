@@ -1,0 +1,86 @@
+"""Ways in which recording collectives could hang or crash a job. One rank is enough for each."""
+
+import textwrap
+
+import pytest
+
+pytestmark = pytest.mark.torch
+
+ONE_RANK = """
+import os, signal, threading, time, torch, torch.distributed as dist
+from distprof import Tracer
+def begin():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+tensor = torch.ones(4)
+"""
+
+
+def test_backend_that_needs_the_gil_while_it_holds_the_work(workspace):
+    workspace.python(
+        ONE_RANK
+        + textwrap.dedent("""
+        begin()
+        with Tracer(), torch.profiler.profile():
+            with torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x):
+                for _ in range(3000):
+                    dist.all_reduce(tensor)
+        os._exit(0)
+        """)
+    )
+    assert workspace.trace().counts["all_reduce"] >= 3000
+
+
+def test_signal_handlers_never_run_inside_a_collective_call_and_may_stop_the_tracer(workspace):
+    result = workspace.python(
+        ONE_RANK
+        + textwrap.dedent("""
+        begin()
+        tracer, places = Tracer(), []
+        def handler(number, frame):
+            places.append(frame.f_code.co_filename)
+            if len(places) == 300:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                tracer.stop()
+        group = dist.group.WORLD
+        tracer.start()
+        group.allreduce([tensor]).wait()
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+        while len(places) < 300:
+            group.allreduce([tensor]).wait()
+        group.allreduce([tensor]).wait()
+        print(set(places[:300]) == {__file__}, flush=True)
+        os._exit(0)
+        """)
+    )
+    assert result.stdout.splitlines()[-1] == "True"
+
+
+def test_exception_from_a_handler_is_not_taken_for_ours(workspace):
+    result = workspace.python(
+        """
+        import signal
+        from distprof.capture.communication import collectives
+        def handler(*arguments): raise TimeoutError
+        signal.signal(signal.SIGUSR1, handler)
+        collectives.safely(lambda: 1 / 0)
+        collectives.safely(lambda: signal.raise_signal(signal.SIGUSR1))
+        """,
+        status=1,
+    )
+    assert "calls are still traced. ZeroDivisionError" in result.stderr
+    assert result.stderr.endswith("TimeoutError\n")
+
+
+def test_group_that_outlives_python(workspace):
+    trace = workspace.traced(
+        ONE_RANK
+        + textwrap.dedent("""
+        def idle(): time.sleep(1000)
+        threading.Thread(target=idle, daemon=True).start()
+        begin()
+        dist.barrier()
+        time.sleep(0.2)
+        """)
+    )
+    assert len(trace.collectives(0, "barrier")) == 1
