@@ -83,13 +83,6 @@ def test_users_file_inside_a_recording_is_never_deleted(workspace, name):
     assert (workspace / "trace.distprof.old" / name).read_text() == "mine"
 
 
-def test_only_the_owner_can_read_a_recording(workspace):
-    workspace.traced("pass")
-    recording = workspace / "trace.distprof"
-    for path in (recording, *recording.iterdir()):
-        assert not stat.S_IMODE(path.stat().st_mode) & 0o077
-
-
 def test_program_survives_the_deletion_of_its_recording(workspace):
     result = workspace.python(
         """

@@ -24,7 +24,10 @@ def find_inputs(paths: Iterable[Path], output: Path | None) -> list[Path]:
 
 
 def unreadable(path: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot read {path}: {reason(error)}. Check the path and its permissions.")
+    remedy = "Check the path and its permissions."
+    if isinstance(error, PermissionError) and path.suffix == layout.SUFFIX:
+        remedy = "It is private: only its owner can use it. Run this as that user."
+    return InputError(f"Cannot read {path}: {reason(error)}. {remedy}")
 
 
 def recordings_here() -> list[Path]:

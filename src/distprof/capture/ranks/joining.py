@@ -65,7 +65,7 @@ def _join(options: Options, member: Member) -> Recording | None:
         if not manifest or (name != stem and manifest.get("instead_of") != stem):
             continue
         with lean.suppress(FileNotFoundError):  # It was being set aside.
-            belongs = _belongs(path, str(manifest.get("job")), member)
+            belongs = _is_own(path) and _belongs(path, str(manifest.get("job")), member)
             # Another rank may have replaced the last run's recording while we looked at it.
             if belongs and manifest_of(path) == manifest:
                 output = os.path.join(parent, name + ending)
@@ -96,11 +96,21 @@ def _rules_out(path: str, namesake: seats.Seat, member: Member) -> bool:
     return not has_moved or seats.is_live(path, namesake)
 
 
+def _is_own(folder: str) -> bool:
+    """Whoever owns a recording can direct its processes. A file server may rename our user."""
+    owner = os.stat(folder).st_uid
+    return owner == os.geteuid() or owner == _new_file_beside(folder).st_uid
+
+
 def _age_of(folder: str) -> float:
     """Seconds since it last changed, by the file server's clock, which may differ from ours."""
+    return _new_file_beside(folder).st_mtime - os.stat(folder).st_mtime
+
+
+def _new_file_beside(folder: str) -> os.stat_result:
     probe = os.path.join(os.path.dirname(folder), layout.draft_name(os.urandom(8).hex()))
     lean.touch(probe)
     try:
-        return os.stat(probe).st_mtime - os.stat(folder).st_mtime
+        return os.stat(probe)
     finally:
         lean.remove(probe)

@@ -29,7 +29,7 @@ _MOST_NAMES_TRIED = 10_000
 
 
 def create(options: Options, member: Member | None = None) -> Recording:
-    """Make the recording for the output file, or for a numbered name if a job is using that."""
+    """Make the recording for the output file, or for a numbered name if that is not free."""
     wanted = options.output_file
     stem, ending = layout.split_trace_name(wanted)
     for number in range(1, _MOST_NAMES_TRIED):
@@ -45,7 +45,8 @@ def create(options: Options, member: Member | None = None) -> Recording:
             ) from None
         if recording:
             if output != wanted:
-                messages.warn(f"a running job is using {wanted}, so this one writes {output}.")
+                user = "another user" if _is_anothers(stem + layout.SUFFIX) else "a running job"
+                messages.warn(f"{user} is using {wanted}, so this one writes {output}.")
             return recording
     raise OutputError(f"Running jobs are using {wanted}. Choose another output file.")
 
@@ -106,12 +107,22 @@ def _check_is_recording(path: str) -> None:
         )
 
 
+def _is_anothers(path: str) -> bool:
+    """Whether it, or the recording that it would replace, is closed to this user."""
+    for folder in (path, path + layout.PREVIOUS_SUFFIX):
+        if os.path.isdir(folder) and not os.access(folder, os.R_OK, effective_ids=True):
+            return True
+    return False
+
+
 def _make_way(path: str) -> bool:
-    """Set a finished recording aside. False if it is live."""
+    """Set a finished recording aside. False if it is live, or another user's."""
     with lean.suppress(OSError):
         os.rmdir(path)  # Only if it is empty.
     if not os.path.lexists(path):
         return True
+    if _is_anothers(path):
+        return False
     try:
         _check_is_recording(path)
         with open(os.path.join(path, layout.MANIFEST), "r+b") as manifest:
