@@ -1,4 +1,8 @@
-"""A tracer for PyTorch jobs: every Python and C call, with torch's events, on one timeline."""
+"""A tracer for PyTorch jobs: every Python and C call, with torch's events, on one timeline.
+
+The names in `__all__` are public, here and in the modules of `distprof.integrations`. Every other
+module is internal, and may change in any release.
+"""
 
 from distprof.capture.marks import counter, instant, span, step
 
@@ -34,6 +38,6 @@ else:
 
 def load_ipython_extension(shell: object) -> None:
     """What `%load_ext distprof` calls."""
-    from distprof.integrations import ipython
+    from distprof.integrations._ipython import magics
 
-    ipython.register(shell)
+    magics.register(shell)

@@ -187,9 +187,9 @@ def test_mistakes_are_errors_before_the_job_starts_and_bad_names_are_refused(wor
         workspace,
         """
         import pathlib
-        from distprof.integrations import ray_transfer
+        from distprof.integrations._ray import transfer
         from distprof.integrations.ray import trace
-        from distprof.integrations.ray_roster import Worker
+        from distprof.integrations._ray.roster import Worker
         class Trainer:
             def __init__(self): self.train_loop_per_worker = print
             def fit(self): raise SystemExit("it ran")
@@ -204,9 +204,9 @@ def test_mistakes_are_errors_before_the_job_starts_and_bad_names_are_refused(wor
             except Exception as error:
                 print(type(error).__name__)
         for rank, name in enumerate(["../a-1-0123abcd.calls", "recording.json"]):
-            ray_transfer._Node._run = lambda *arguments, **keywords: {name: 0}
+            transfer._Node._run = lambda *arguments, **keywords: {name: 0}
             worker = Worker(rank, "host", "node", 1, "folder", False)
-            ray_transfer.fetch_all([worker], pathlib.Path("taken.distprof"), 1)
+            transfer.fetch_all([worker], pathlib.Path("taken.distprof"), 1)
         """,
     )
     assert result.stdout.split() == ["TypeError", "TypeError", "OptionError", "OutputError"]

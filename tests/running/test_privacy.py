@@ -150,7 +150,7 @@ AUDITED = """
     from distprof.cli.main import main
     def audit(event, arguments):
         is_from_recording = event == "compile" and "mkdir('ran')" in str(arguments[0])
-        if is_from_recording or event.startswith(("pickle.", "subprocess.", "os.exec", "os.system")):
+        if is_from_recording or event.startswith(("pickle", "subprocess", "os.exec", "os.system")):
             print("audit:", event)
     sys.addaudithook(audit)
     for sys.argv[1:] in json.load(sys.stdin):

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from distprof.integrations.training import TrainingTrace
+from distprof.integrations._training import TrainingTrace
 
 __all__ = ["TraceCallback"]
 

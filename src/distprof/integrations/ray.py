@@ -29,8 +29,8 @@ except ModuleNotFoundError as error:
         name="ray",
     ) from None
 
-from distprof.integrations import ray_transfer
-from distprof.integrations.ray_roster import Roster, cause_of
+from distprof.integrations._ray import transfer
+from distprof.integrations._ray.roster import Roster, cause_of
 
 __all__ = ["trace"]
 
@@ -105,12 +105,12 @@ def _recorded(
     @functools.wraps(train_function, updated=())
     def run(*config: object) -> object:
         try:
-            from distprof.integrations import ray_worker
+            from distprof.integrations._ray import worker
         except Exception as error:
             print(f"distprof: warning: this worker runs untraced: {error}", file=sys.stderr)
             stop = None
         else:
-            stop = ray_worker.start(roster_name, option_values)
+            stop = worker.start(roster_name, option_values)
         try:
             return train_function(*config)
         finally:
@@ -135,7 +135,7 @@ def _finish(recording: Recording, roster: Roster | None, options: Options) -> No
         for outer in sorted({each.folder for each in workers if each.is_in_outer_trace}):
             messages.warn(f"workers were already being traced, so their calls are in {outer}.")
         own = [each for each in workers if not each.is_in_outer_trace]
-        ray_transfer.fetch_all(own, recording.path, options.stop_timeout)
+        transfer.fetch_all(own, recording.path, options.stop_timeout)
     finally:
         is_empty = not any(recording.path.glob("*" + layout.CALLS_SUFFIX))
         if is_empty:  # At the next run it would push out the last real recording.

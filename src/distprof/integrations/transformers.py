@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from distprof.integrations.training import TrainingTrace
+from distprof.integrations._training import TrainingTrace
 
 try:
     from transformers import Trainer, TrainerCallback

@@ -92,8 +92,8 @@ def transfer():
     """Rank 0's file is larger than the object store, 1's node is gone, and 2's folder is."""
     import ray
 
-    from distprof.integrations import ray_transfer
-    from distprof.integrations.ray_roster import Worker
+    from distprof.integrations._ray import transfer
+    from distprof.integrations._ray.roster import Worker
 
     here, gone = ray.get_runtime_context().get_node_id(), ray.NodeID.from_random().hex()
     workers = [
@@ -110,7 +110,7 @@ def transfer():
     os.link(source / "host-1-0123abcd.calls", "original")
     Path("fetched").mkdir()
     tracemalloc.start()
-    ray_transfer.fetch_all(workers, Path("fetched"), stop_timeout=1)
+    transfer.fetch_all(workers, Path("fetched"), stop_timeout=1)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return {"peak_bytes": peak_bytes}
@@ -120,14 +120,14 @@ def silent_node():
     """Opening the pipe blocks, as a stuck disk would."""
     import ray
 
-    from distprof.integrations import ray_transfer
-    from distprof.integrations.ray_roster import Worker
+    from distprof.integrations._ray import transfer
+    from distprof.integrations._ray.roster import Worker
 
     os.mkfifo("host-1-0123abcd.calls")
     here = ray.get_runtime_context().get_node_id()
     workers = [Worker(rank, "host", here, 1, os.getcwd(), False) for rank in range(2)]
-    with mock.patch.object(ray_transfer, "LONGEST_CALL_SECONDS", 1):
-        ray_transfer.fetch_all(workers, Path("fetched"), stop_timeout=0)
+    with mock.patch.object(transfer, "LONGEST_CALL_SECONDS", 1):
+        transfer.fetch_all(workers, Path("fetched"), stop_timeout=0)
 
 
 def main():

@@ -21,7 +21,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distprof import layout, messages
 from distprof.capture.storage import mirror
-from distprof.integrations.ray_roster import LONGEST_CALL_SECONDS, Worker, cause_of
+from distprof.integrations._ray.roster import LONGEST_CALL_SECONDS, Worker, cause_of
 
 # A node has one piece under way at a time, so at most 32 MB are in the object store.
 _PIECE_BYTES = 4 << 20

@@ -18,8 +18,8 @@ from distprof import layout, messages
 from distprof.capture import session
 from distprof.cli.flags import Parser
 from distprof.errors import DistprofError
-from distprof.integrations import ipython_output
-from distprof.integrations.ipython_cell import Cell
+from distprof.integrations._ipython import output
+from distprof.integrations._ipython.cell import Cell
 from distprof.options import BY_NAME, Given, Options
 from distprof.tracer import Tracer
 
@@ -148,4 +148,4 @@ class _Tracing:
         if not self._is_quiet:
             recording = Path(layout.split_trace_name(str(trace))[0] + layout.SUFFIX)
             source = trace if self._is_in_outer_trace else recording
-            display(ipython_output.bundle_of(trace, source, self._notebook_folder), raw=True)
+            display(output.bundle_of(trace, source, self._notebook_folder), raw=True)

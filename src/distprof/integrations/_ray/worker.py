@@ -16,7 +16,7 @@ from distprof import messages
 from distprof.capture import session
 from distprof.capture.storage import folder
 from distprof.capture.windows.plan import Plan
-from distprof.integrations.ray_roster import Worker, cause_of, enrol
+from distprof.integrations._ray.roster import Worker, cause_of, enrol
 from distprof.options import Given, Options
 
 

@@ -1,0 +1,1 @@
+"""What `%load_ext distprof` loads."""

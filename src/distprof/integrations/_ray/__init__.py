@@ -1,0 +1,1 @@
+"""What `ray.trace` runs on the driver and on the workers."""

@@ -1,0 +1,73 @@
+"""What users may rely on is what interface.txt lists. A line there is never removed or changed."""
+
+import ast
+import inspect
+import pkgutil
+import re
+from pathlib import Path
+
+import distprof
+import distprof.integrations
+from distprof.cli.commands import COMMANDS
+from distprof.options import BY_NAME
+
+
+def listed(kind):
+    lines = Path(__file__).with_name("interface.txt").read_text().splitlines()
+    return {line.removeprefix(f"{kind} ") for line in lines if line.startswith(f"{kind} ")}
+
+
+def signatures(node, prefix, methods):
+    """From the source, since importing an integration needs its framework."""
+    if isinstance(node, ast.ClassDef):
+        for each in node.body:
+            if isinstance(each, ast.FunctionDef) and re.fullmatch(methods, each.name):
+                yield from signatures(each, f"{prefix}.{node.name}", methods)
+        return
+    for argument in ast.walk(node.args):
+        argument.annotation = None
+    yield f"{prefix}.{node.name}({ast.unparse(node.args)})"
+
+
+def offered_by_integration(name):
+    source = Path(*distprof.integrations.__path__, f"{name}.py").read_text()
+    names = ast.literal_eval(re.search(r"^__all__ = (.*)", source, re.MULTILINE)[1])
+    for node in ast.parse(source).body:
+        if getattr(node, "name", None) in names:
+            # The other methods are the framework's to name.
+            yield from signatures(node, f"distprof.integrations.{name}", "__init__")
+
+
+def test_python_names_and_their_arguments():
+    offered = set()
+    for name in (*distprof.__all__, "load_ipython_extension"):
+        (node,) = ast.parse(inspect.getsource(getattr(distprof, name))).body
+        offered.update(signatures(node, "distprof", r"[a-z]\w*|__(init|enter|call)__"))
+    for module in pkgutil.iter_modules(distprof.integrations.__path__):
+        if not module.name.startswith("_"):
+            offered.update(offered_by_integration(module.name))
+    assert offered == listed("python")
+
+
+def test_nothing_else_looks_public():
+    assert dir(distprof) == sorted([*distprof.__all__, "__version__"])
+    for instance in (distprof.Tracer(), distprof.span("name")):
+        for name in (name for name in dir(instance) if not name.startswith("_")):
+            prefix = f"distprof.{type(instance).__name__}.{name}("
+            assert any(line.startswith(prefix) for line in listed("python"))
+
+
+def test_options_with_their_variables_and_defaults():
+    offered = {f"{name} {each.variable} {each.default!r}" for name, each in BY_NAME.items()}
+    assert offered == listed("option")
+
+
+def test_commands_and_their_flags(workspace):
+    offered = set()
+    for command in ("", *COMMANDS):
+        text = workspace.distprof(*command.split(), "--help", env={"NO_COLOR": "1"}).stdout
+        for entry in re.findall(r"^  (-\S+(?: \S+)*)", text, re.MULTILINE):
+            words = [word.rstrip(",") for word in entry.split()]
+            value = " VALUE" * (not words[-1].startswith("-"))
+            offered |= {f"{command or '-'} {word}{value}" for word in words if word[0] == "-"}
+    assert offered == listed("flag")
