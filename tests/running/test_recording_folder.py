@@ -2,7 +2,6 @@
 
 import os
 import signal
-import stat
 import sys
 
 import pytest
