@@ -261,11 +261,13 @@ void raise_as_os_error(std::exception_ptr thrown) {
 py::dict counts_of(const Output& output) {
     using namespace py::literals;
     const Counts& counts = output.counts;
-    return py::dict(
-        "slices"_a = counts.slices, "unfinished_slices"_a = counts.unfinished_slices,
-        "filtered_calls"_a = counts.filtered_calls, "folded_slices"_a = counts.folded_slices,
-        "over_max_events"_a = counts.over_max_events, "damaged_chunks"_a = counts.damaged_chunks,
-        "damaged_arguments"_a = counts.damaged_arguments);
+    return py::dict("slices"_a = counts.slices, "unfinished_slices"_a = counts.unfinished_slices,
+                    "filtered_calls"_a = counts.filtered_calls,
+                    "folded_slices"_a = counts.folded_slices,
+                    "over_max_events"_a = counts.over_max_events,
+                    "overwritten_chunks"_a = counts.overwritten_chunks,
+                    "damaged_chunks"_a = counts.damaged_chunks,
+                    "damaged_arguments"_a = counts.damaged_arguments);
 }
 
 py::list used_tracks(const Output& output) {

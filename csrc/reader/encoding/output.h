@@ -31,6 +31,7 @@ struct Counts {
     size_t filtered_calls = 0;
     size_t folded_slices = 0;
     size_t over_max_events = 0;
+    size_t overwritten_chunks = 0;
     size_t damaged_chunks = 0;
     size_t damaged_arguments = 0;
 };

@@ -125,6 +125,8 @@ void ProcessExport::add_calls(const CallsFile& calls, StreamView stream,
                 }
                 if (load_chunk(file, *entry, chunk)) {
                     slices.replay(chunk);
+                } else if (was_recycled(file, *entry)) {
+                    ++output_.counts.overwritten_chunks;
                 } else {
                     ++output_.counts.damaged_chunks;
                 }

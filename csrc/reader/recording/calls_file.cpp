@@ -24,6 +24,11 @@ bool load_chunk(const File& file, const ChunkEntry& entry, format::Chunk& chunk)
            generation == entry.header.generation;
 }
 
+bool was_recycled(const File& file, const ChunkEntry& entry) {
+    uint64_t generation = 0;
+    return file.read(entry.offset, generation) && generation != entry.header.generation;
+}
+
 CallsFile::CallsFile(std::string file_path, bool only_open) : path(std::move(file_path)) {
     const File file(path);
     if (!file.read(0, header) || header.magic != format::kCallsMagic) {

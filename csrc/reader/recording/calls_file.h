@@ -25,6 +25,7 @@ struct RecordedThreadName {
 
 // Copies the chunk as it was when indexed. False if it has since been recycled or cut off.
 bool load_chunk(const File& file, const ChunkEntry& entry, format::Chunk& chunk);
+bool was_recycled(const File& file, const ChunkEntry& entry);
 
 // It keeps no descriptor, so that a job may have any number of processes.
 struct CallsFile {

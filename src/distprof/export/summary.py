@@ -9,6 +9,8 @@ from distprof.export.writer import Result
 # Data that is gone for good. These are warnings, so `quiet` keeps them.
 _LOST = {
     "overwritten_calls": "the oldest {calls} were overwritten. Raise buffer_size to keep more.",
+    "overwritten_chunks": "the job overwrote {count} blocks of its oldest calls while they were "
+    "being read. Raise buffer_size to keep more.",
     "unrecorded_calls": "{calls} found no room among so many threads. Raise buffer_size.",
     "lost_collectives": "{count} of the oldest collectives are lost. Raise buffer_size.",
     "deleted_processes": "{count} of the oldest child processes were deleted to make room for "
@@ -18,7 +20,7 @@ _LOST = {
     "unreadable_processes": "the files of {count} of the processes could not be read.",
     "incomplete_copies": "the last moments of {count} of the processes were not copied from their "
     "hosts. Run `distprof export` on those hosts to fetch them.",
-    "damaged_chunks": "{count} blocks of calls were damaged, or overwritten during the export.",
+    "damaged_chunks": "{count} blocks of calls were damaged.",
     "damaged_notes": "{count} of the recording's notes were damaged, so names may be missing.",
 }
 _REPAIRS = ("missing_exits", "missing_entries", "unmatched_exits")
