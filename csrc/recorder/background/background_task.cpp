@@ -33,9 +33,11 @@ void await_removal(pid_t thread_id) {
 // In the program's table of descriptors, opening a file could take a number that the program is
 // about to use, or close one that it just has. It needs Linux 5.9.
 void use_own_descriptor_table() {
+#ifndef __SANITIZE_THREAD__  // It takes equal numbers for one descriptor.
     constexpr long kCloseRange = 436;
     constexpr unsigned kUnshare = 2;
     syscall(kCloseRange, 0U, ~0U, kUnshare);
+#endif
 }
 
 }  // namespace

@@ -91,7 +91,9 @@ int MappedFile::reserve(size_t bytes, Pages pages) noexcept {
     return error;
 }
 
-void MappedFile::prefault(size_t offset, size_t bytes) const noexcept {
+// A writer may have got there first. An atomic OR with zero cannot undo its plain store.
+__attribute__((no_sanitize("thread"))) void MappedFile::prefault(size_t offset,
+                                                                 size_t bytes) const noexcept {
     // MADV_POPULATE_WRITE would hold the address space's lock, and stall the program's own mmap.
     for (size_t at = offset; at < offset + bytes; at += kSmallestPageBytes) {
         __atomic_fetch_or(reinterpret_cast<volatile uint32_t*>(data_ + at), 0, __ATOMIC_RELAXED);
