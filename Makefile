@@ -1,7 +1,7 @@
 # Each target does its own set-up, in .venv. PYTHON=/path/to/python chooses the interpreter.
 BIN := .venv/bin
 NATIVE := setup.py pyproject.toml src/distprof.pth $(shell find csrc -type f)
-CPP := $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp')
+CPP := $(shell find csrc tests benchmarks fuzz -name '*.h' -o -name '*.cpp')
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.envs/node/bin

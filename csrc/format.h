@@ -44,11 +44,12 @@ enum class Loss : uint32_t {
     kLostCollective,   // Its ring wrapped, or its file could not be made.
     kDeletedProcess,   // The files of a descendant that had ended made way for newer ones.
     kDeletedBlock,     // So did those of an earlier Tracer block, whose trace had been written.
+    kCallWithoutDisk,  // The disk filled. The calls from before then stay, and so do the last few.
 };
 constexpr const char* kLossNames[] = {
-    "missing_exits",     "missing_entries",  "unmatched_exits", "missing_c_returns",
-    "overwritten_calls", "unrecorded_calls", "dropped_notes",   "lost_collectives",
-    "deleted_processes", "deleted_blocks",
+    "missing_exits",     "missing_entries",  "unmatched_exits",    "missing_c_returns",
+    "overwritten_calls", "unrecorded_calls", "dropped_notes",      "lost_collectives",
+    "deleted_processes", "deleted_blocks",   "calls_without_disk",
 };
 
 // How much of the program's calls is being recorded.
@@ -275,6 +276,8 @@ struct Collective {
     uint32_t previous_slot;  // That of the serial before this one.
 };
 static_assert(sizeof(CollectivesHeader) == 16 && sizeof(Collective) == 80);
+
+constexpr size_t kMostCollectives = 1 << 22;
 
 constexpr size_t collective_offset(size_t slot) {
     return sizeof(CollectivesHeader) + slot * sizeof(Collective);

@@ -58,11 +58,7 @@ class Outcome:
 
 
 def capture(recording: Path, wish: Wish) -> Outcome:
-    subjects = _look(recording, wish)
-    if not any(each.life in ("alive", "frozen") for each in subjects):
-        raise InputError(
-            f"The job of {recording} is not running. `distprof export` writes what it recorded."
-        )
+    subjects = _running_subjects(recording, wish)
     is_mirrored = any(recording.glob("*" + layout.POINTER_SUFFIX))
     lead_seconds = _MIRRORED_LEAD_SECONDS if is_mirrored else _LEAD_SECONDS
     with _request_file(recording) as file:
@@ -79,7 +75,7 @@ def capture(recording: Path, wish: Wish) -> Outcome:
                 lead_seconds *= 3
             else:
                 return outcome
-            subjects = _look(recording, wish)
+            subjects = _running_subjects(recording, wish)
     raise InputError("The job's steps are too quick and uneven to agree on one. Use --seconds.")
 
 
@@ -111,6 +107,15 @@ def _replace_contents(file: BinaryIO, contents: bytes) -> None:
     file.truncate(0)
     os.pwrite(file.fileno(), contents, 0)
     os.fsync(file.fileno())  # Other hosts see it only then.
+
+
+def _running_subjects(recording: Path, wish: Wish) -> list[Activity]:
+    subjects = _look(recording, wish)
+    if not any(each.life in ("alive", "frozen") for each in subjects):
+        raise InputError(
+            f"The job of {recording} is not running. `distprof export` writes what it recorded."
+        )
+    return subjects
 
 
 def _look(recording: Path, wish: Wish) -> list[Activity]:

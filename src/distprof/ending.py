@@ -64,6 +64,7 @@ def write_if_last(recording: Path, seat: Seat, options: Options, has_failed: boo
 
 
 def is_last_to_leave(recording: Path, seat: Seat) -> bool:
+    seat.vacate(recording)  # If that has failed, this says why, rather than wait for itself.
     return not _is_any_live(recording, seat) and _claim(recording, seat, "last")
 
 
@@ -101,7 +102,7 @@ def stand_in() -> None:
     try:
         with folder.reading(Path(path), recording_id) as recording:
             if seat := seats.read(recording, seat_id):
-                options = Options(Given({}), seat.options)
+                options = Options(Given(seat.options))
                 if int(status):
                     deaths.save_exit(str(recording), int(pid), int(status))
                 mirror.rescue(str(recording), options.stop_timeout)

@@ -26,7 +26,7 @@ def main() -> None:
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a draft is removed.
     owner, recording, output, values = sys.argv[1:]
-    options = Options(Given({}), json.loads(values))
+    options = Options(Given(json.loads(values)))
     with contextlib.suppress(KeyboardInterrupt, OSError):
         lock = os.open(Path(recording, layout.WATCH_LOCK), os.O_RDWR | os.O_CREAT, 0o600)
         with open(lock, "r+b") as file:

@@ -3,10 +3,16 @@
 csrc/recorder/mirror/local_stream.h has the same names. A process imports this as it starts.
 """
 
+from __future__ import annotations
+
 import os
 import stat
 
 from distprof import layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 SHARED_MEMORY = "/dev/shm"
 _LONGEST_PATH_BYTES = 4096
@@ -35,16 +41,12 @@ def stem(folder: str, recording_id: str, stream: str) -> str:
     return os.path.join(folder, f"{recording_id}.{stream}")
 
 
-def find(recording: str) -> tuple[str, dict[str, str]]:
+def find(recording: str, manifest: Mapping[str, object]) -> tuple[str, dict[str, str]]:
     """The recording's id, and the folder of each of its streams that has files on this host."""
-    import json
-
     try:
-        with open(os.path.join(recording, layout.MANIFEST), "rb") as file:
-            manifest = json.load(file)
         recording_id, chosen = str(manifest["id"]), str(manifest.get("local_dir", ""))
         names = os.listdir(recording)
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+    except (OSError, KeyError):
         return "", {}
     places = {chosen, *usual_places()} | {
         os.path.dirname(_read_pointer(os.path.join(recording, name)))

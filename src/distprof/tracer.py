@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import errno
 import itertools
 import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from distprof import layout, messages
+from distprof import layout, messages, write_signals
 from distprof.capture import _recorder, helpers, session
 from distprof.capture.communication import collectives
 from distprof.capture.profiler import torch_events
@@ -24,7 +25,10 @@ from distprof.errors import OutputError, reason
 from distprof.export import destination
 from distprof.options import Given, Options
 
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
 _block_numbers = itertools.count(1)
+_folders_used: set[str] = set()  # If one of these fails now, the program has made no mistake.
 
 
 class Tracer:
@@ -42,37 +46,41 @@ class Tracer:
         self._own_recording: Recording | None = None
         self._run: _Run | None = None
         self._watch: helpers.HangWatch | None = None
+        self._failure = ""  # Why a start last failed.
         if self._options.log_torch:
             torch_events.require_torch()
 
     def start(self) -> None:
-        """Start tracing. Until save(), each start adds to the same trace."""
-        with session.lock:
+        """Start tracing. Until save(), each start adds to the same trace.
+
+        An unusable output_file raises. If the disk is full, or the like, this only warns.
+        """
+        with session.lock, write_signals.ignored():
             if self._session:
                 return
-            destination.check_writable(Path(self._options.output_file))
-            run = self._run
-            if run and (run.is_saved or run.pid != os.getpid()):
-                run = None
-            plan = Plan.of(self._options)
-            if outer := session.running():
-                recording = self._join_outer(outer)
-                self._session = outer
-            else:
-                recording = self._own_recording = self._open_recording(run)
-                recording.ticket.plan = plan
-                self._session = _begin_session(recording)
+            if self._run and (self._run.is_saved or self._run.pid != os.getpid()):
+                self._run = None
+            plan, folder_name = Plan.of(self._options), os.path.dirname(self._options.output_file)
+            try:
+                recording, self._session = self._enter_recording(plan)
+            except OSError as error:
+                if not (_is_shortage(error) or folder_name in _folders_used):
+                    raise
+                self._failure = str(error)
+                messages.warn(f"this block runs untraced. {error}")
+                return
+            _folders_used.add(folder_name)
             self._demand = self._session.retain(plan)
 
-            if not run or run.recording.id != recording.id:
-                run = self._run = _Run(recording)
-            run.resume(recording, self._session.stream, self._options)
+            if not self._run or self._run.recording.id != recording.id:
+                self._run = _Run(recording)
+            self._run.resume(recording, self._session.stream, self._options)
             self._watch = helpers.HangWatch(recording.path, recording.output, self._options)
             atexit.register(self._finish)
 
     def stop(self) -> None:
         """Stop tracing. What was recorded is on disk, and save() turns it into a trace."""
-        with session.lock:
+        with session.lock, write_signals.ignored():
             if run := self._stop():
                 run.recording.settle()
 
@@ -85,6 +93,8 @@ class Tracer:
         from distprof.timeline.model import Stretch
 
         run = self._run
+        if run is None and self._failure:
+            raise OutputError(f"This Tracer has recorded nothing. {self._failure}")
         if run is None:
             raise RuntimeError("This Tracer has recorded nothing. Call start() before save().")
         output, seat = run.recording.output, run.recording.seat
@@ -95,7 +105,7 @@ class Tracer:
             if self._session and self._options.log_torch:
                 torch_events.flush()
 
-        with folder.reading(run.recording.path, run.recording.id) as path:
+        with write_signals.ignored(), folder.reading(run.recording.path, run.recording.id) as path:
             if seat and output == run.recording.output:
                 ending.write_for_job(path, seat, self._options)
             else:
@@ -130,16 +140,28 @@ class Tracer:
         run, stopping, self._session = self._run, self._session, None
         run.stop_ns = time.monotonic_ns()
         atexit.unregister(self._finish)
-        stopping.release(self._demand)
-        if self._watch:
-            self._watch.stop()
-        run.recording.leave(run.stop_ns)
+        try:
+            stopping.release(self._demand)
+        finally:
+            if self._watch:
+                self._watch.stop()
+            run.recording.leave(run.stop_ns)
         return run
 
     def _mark_saved(self, run: _Run) -> None:
         run.is_saved = True
         if run.recording is self._own_recording:
             family.let_go(run.recording.id, run.seat_files)
+
+    def _enter_recording(self, plan: Plan) -> tuple[Recording, session.Session]:
+        destination.check_writable(Path(self._options.output_file))
+        if outer := session.running():
+            return self._join_outer(outer), outer
+        recording = self._open_recording(self._run)
+        recording.ticket.plan = plan
+        begun = _begin_session(recording)
+        self._own_recording = recording
+        return recording, begun
 
     def _join_outer(self, outer: session.Session) -> Recording:
         if not (outer.ticket.c_calls or self._options.ignore_c_function):
@@ -159,11 +181,17 @@ class Tracer:
         return joining.enter(self._options, job.of_this_process())
 
     def _finish(self, has_failed: bool = False) -> None:
+        with write_signals.ignored():
+            self._stop_and_write(has_failed)
+
+    def _stop_and_write(self, has_failed: bool) -> None:
         with session.lock:
-            collectives.catch_up(self._options.stop_timeout)
-            # The other ranks may never come.
-            has_failed = has_failed or bool(_recorder.unfinished_collectives())
-            self._stop()
+            try:
+                collectives.catch_up(self._options.stop_timeout)
+                # The other ranks may never come.
+                has_failed = has_failed or bool(_recorder.unfinished_collectives())
+            finally:
+                self._stop()
         run = self._run
         # A forked child leaves the block too, but the trace is its parent's to write.
         if not run or run.pid != os.getpid():
@@ -179,7 +207,7 @@ class Tracer:
             else:
                 self.save()
         except Exception as error:  # Whatever it is, it must not end the job.
-            messages.warn(f"no trace was written. {error}")
+            messages.warn(run.recording.explain(error))
         run.recording.settle()
 
 
@@ -188,12 +216,18 @@ def _begin_session(recording: Recording) -> session.Session:
         return session.begin(recording.ticket, "api", is_owner=True)
     except OSError as error:
         recording.ticket.close()
+        recording.settle()
         raise OutputError(
             f"Cannot record in {recording.path}: {reason(error)}. "
             "Choose another output_file, or lower buffer_size."
         ) from None
     finally:
         recording.unlock()  # From here on, this process's own files show that it is live.
+
+
+def _is_shortage(error: OSError) -> bool:
+    """An OutputError has the system's error behind it."""
+    return any(getattr(each, "errno", None) in _SHORTAGES for each in (error, error.__context__))
 
 
 class _Run:
@@ -217,4 +251,4 @@ class _Run:
             seat.block, seat.streams, seat.start_monotonic_ns = self._block, [stream], self.start_ns
             self.seat_files[stream] = layout.seat_file(seat.id)
             seat.options = options.helper_values()
-            recording.stand_by()
+            recording.engage_understudy()

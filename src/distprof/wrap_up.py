@@ -9,7 +9,6 @@ from distprof import messages
 from distprof.capture.ranks import seats
 from distprof.capture.storage import folder
 from distprof.capture.storage.recording import Recording
-from distprof.errors import InputError
 from distprof.options import Given, Options
 
 
@@ -38,10 +37,8 @@ def wrap_up(recording: Recording, options: Options, status: int, writes_trace: b
                 # A lone script's own traceback says all that there is to say.
                 has_traceback = status >= 0 or status == -signal.SIGINT
                 ending.print_verdict(path, options, only_for_ranks=has_traceback)
-    except InputError as error:
-        messages.say(f"error: no trace was written. {error}")
     except Exception as error:
-        messages.say(f"error: {error} {recording.export_advice}")
+        messages.say(f"error: {recording.explain(error)}")
     except KeyboardInterrupt:
         messages.say(f"the export was interrupted. {recording.export_advice}")
 
@@ -49,7 +46,7 @@ def wrap_up(recording: Recording, options: Options, status: int, writes_trace: b
 def main() -> None:
     """The process that an armed job starts as it exits."""
     path, output, recording_id, seat_id, status, values = sys.argv[1:]
-    options = Options(Given({}), json.loads(values))
+    options = Options(Given(json.loads(values)))
     recording = Recording(path, output, recording_id, options)
     recording.seat = seats.read(path, seat_id) if seat_id else None
     wrap_up(recording, options, int(status), writes_trace=True)

@@ -95,4 +95,4 @@ def test_program_survives_the_deletion_of_its_recording(workspace):
         """
     )
     assert result.stdout == "done\n"
-    assert "was deleted or replaced" in result.stderr
+    assert "was deleted or moved" in result.stderr

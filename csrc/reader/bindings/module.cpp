@@ -42,11 +42,22 @@ py::list open_stacks_of(const CallsFile& calls) {
             return py::make_tuple(call.name_word & format::kNameIdMask, call.start_ticks,
                                   (call.name_word & format::kInherited) != 0);
         });
-        return py::make_tuple(stack.thread_id, stack.last_ticks, open, stack.last_entries);
+        return py::make_tuple(stack.thread_id, stack.last_ticks, open, stack.last_entries,
+                              stack.is_damaged);
     });
 }
 
-py::tuple name_as_tuple(const std::pair<format::Name, std::string_view>& name) {
+py::bytes steps_of(const CallsFile& calls) {
+    try {
+        size_t damaged_chunks = 0;  // The export counts them.
+        return bytes_of_items(read_steps(calls, damaged_chunks));
+    } catch (const BadInput&) {
+        return {};  // A running job has deleted the file.
+    }
+}
+
+py::object name_as_tuple(const std::pair<format::Name, std::string_view>& name) {
+    if (name.first.kind == format::NameKind{}) return py::none();
     return py::make_tuple(static_cast<uint32_t>(name.first.kind), name.first.line,
                           py::bytes(name.second));
 }
@@ -87,17 +98,12 @@ void bind_stream_files(py::module_& module) {
         .def_property_readonly(
             "unfinished_collectives",
             [](const CallsFile& self) { return self.header.unfinished_collectives; })
-        .def("steps",
-             [](const CallsFile& self) {
-                 const std::vector<StepStart> starts = read_steps(self);
-                 return py::bytes(reinterpret_cast<const char*>(starts.data()),
-                                  starts.size() * sizeof(StepStart));
-             })
+        .def("steps", steps_of)
         .def_property_readonly("step_progress",
                                [](const CallsFile& self) {
-                                   return py::make_tuple(self.header.steps_done & INT64_MAX,
-                                                         self.header.step_start_ticks & INT64_MAX,
-                                                         self.header.last_step_ticks & INT64_MAX);
+                                   return py::make_tuple(self.header.steps_done,
+                                                         self.header.step_start_ticks,
+                                                         self.header.last_step_ticks);
                                })
         .def_readonly("last_ticks", &CallsFile::last_ticks)
         .def_readonly("used_words", &CallsFile::used_words)
@@ -118,7 +124,7 @@ void bind_stream_files(py::module_& module) {
 
     py::class_<NotesFile>(module, "NotesFile")
         .def(py::init<std::string>(), WithoutGil())
-        .def_readonly("is_damaged", &NotesFile::is_damaged)
+        .def_readonly("damaged_notes", &NotesFile::damaged_notes)
         .def("names", [](const NotesFile& self) { return list_of(self.names, name_as_tuple); })
         .def("name",
              [](const NotesFile& self, size_t id) -> py::object {
@@ -376,7 +382,10 @@ void bind_export(py::module_& module) {
 }  // namespace
 
 PYBIND11_MODULE(_reader, module, py::mod_gil_not_used()) {
-    py::register_local_exception<BadInput>(module, "BadInput");
+    const auto& bad_input = py::register_local_exception<BadInput>(module, "BadInput");
+    py::register_local_exception<NewerFormat>(module, "NewerFormat", bad_input);
+    module.attr("LARGEST_COUNT") = limits::kLargestCount;
+    module.attr("MOST_COLLECTIVES") = format::kMostCollectives;
     module.attr("FORMAT_VERSION") = format::kVersion;
     module.attr("SAMPLED_THREAD") = format::kSampledThread;
     module.attr("STEPS_THREAD") = format::kStepsThread;

@@ -59,6 +59,7 @@ inline void bind_survey(py::module_& module) {
         .def("totals", [](const Survey& self) { return bytes_of_items(self.totals); })
         .def("tree", [](const Survey& self) { return bytes_of_items(self.tree); })
         .def_readonly("steady_calls_by_thread", &Survey::steady_calls_by_thread)
+        .def_readonly("damaged_chunks", &Survey::damaged_chunks)
         .def("segments", [](const Survey& self) {
             py::dict by_thread;
             for (const auto& [tid, segments] : self.segments) {

@@ -4,10 +4,11 @@
 #include <charconv>
 #include <cstdint>
 
+#include "reader/limits.h"
+
 namespace distprof {
 namespace {
 
-constexpr int kDeepestNesting = 64;
 constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 
 bool is_space(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
@@ -73,12 +74,16 @@ bool is_json_number(std::string_view word) {
     return word.empty();
 }
 
-// Perfetto corrupts integers beyond 64 bits.
-bool fits_perfetto(std::string_view number) {
+// Perfetto corrupts integers beyond 64 bits, and many readers refuse what a double cannot hold.
+bool fits_readers(std::string_view number) {
+    const auto fits = [number](auto value) {
+        return std::from_chars(number.data(), number.data() + number.size(), value).ec ==
+               std::errc{};
+    };
     constexpr size_t kAlwaysFits = 18;
-    if (number.size() <= kAlwaysFits || number.find_first_of(".eE") != number.npos) return true;
-    int64_t value = 0;
-    return std::from_chars(number.data(), number.data() + number.size(), value).ec == std::errc{};
+    const bool has_exponent = number.find_first_of("eE") != number.npos;
+    if (number.size() <= kAlwaysFits && !has_exponent) return true;
+    return has_exponent || number.find('.') != number.npos ? fits(0.0) : fits(int64_t{0});
 }
 
 void append_escaped_content(std::string& out, std::string_view content) {
@@ -182,7 +187,8 @@ std::optional<std::string_view> JsonScanner::string_or_word() {
 bool JsonScanner::value(std::string* out, int depth) {
     const char first = peek();
     if (first == '{' || first == '[') {
-        return depth < kDeepestNesting && container(first == '{' ? '}' : ']', out, depth + 1);
+        return depth < limits::kDeepestNesting &&
+               container(first == '{' ? '}' : ']', out, depth + 1);
     }
     const std::optional<std::string_view> token = string_or_word();
     if (!token) return false;
@@ -190,10 +196,10 @@ bool JsonScanner::value(std::string* out, int depth) {
         if (out) append_escaped_content(*out, *token);
         return true;
     }
-    const bool is_strict =
-        is_json_number(*token) || token == "true" || token == "false" || token == "null";
-    made_repairs |= !is_strict;
-    if (out && is_strict && fits_perfetto(*token)) {
+    const bool is_number = is_json_number(*token);
+    const bool is_constant = !is_number && (token == "true" || token == "false" || token == "null");
+    made_repairs |= !is_number && !is_constant;
+    if (out && (is_constant || (is_number && fits_readers(*token)))) {
         *out += *token;
     } else if (out) {
         append_json_string(*out, *token);

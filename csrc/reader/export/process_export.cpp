@@ -108,7 +108,7 @@ void ProcessExport::add_recorded_memory(const TorchTrace& trace,
 void ProcessExport::add_calls(const CallsFile& calls, StreamView stream,
                               const std::function<void()>& on_chunk) {
     const File file(calls.path);
-    format::Chunk chunk;
+    LoadedChunk chunk;
     for (auto entry = calls.chunks.begin(); entry != calls.chunks.end();) {
         const uint32_t tid = entry->header.thread_id;
         const auto is_on_thread = [&](auto other) {
@@ -142,7 +142,7 @@ void ProcessExport::add_calls(const CallsFile& calls, StreamView stream,
             replay_into(ThreadSlices(stream, tid, probe, spans_, output_));
         }
     }
-    export_steps(read_steps(calls), stream, output_);
+    export_steps(read_steps(calls, output_.counts.damaged_chunks), stream, output_);
     for (Spans::Span& span : spans_.all) {
         span.range.end.time_ns = std::max(span.range.end.time_ns, span.range.start.time_ns);
         threads_[{stream.pid, span.tid}].ranges.push_back(&span.range);

@@ -11,7 +11,7 @@ int64_t SampledSlices::advance(uint64_t ticks) {
     return last_ns_ = std::max(last_ns_ + 1, stream_.clock(static_cast<int64_t>(ticks)));
 }
 
-void SampledSlices::replay(const format::Chunk& chunk) {
+void SampledSlices::replay(const LoadedChunk& chunk) {
     if (chunk.header.thread_serial != thread_serial_ || chunk.header.position != next_position_) {
         while (!calls_.empty()) exit(++last_ns_);
         for (size_t index = 0; index < snapshot_calls(chunk.header); ++index) {
@@ -28,6 +28,10 @@ void SampledSlices::replay(const format::Chunk& chunk) {
         } else if (record.tag == format::Tag::kExit && !calls_.empty()) {
             exit(advance(record.ticks));
         }
+    }
+    if (!records.reached_end() || calls_.size() > limits::kDeepestStack) {
+        ++output_.counts.damaged_chunks;
+        next_position_ = kNoPosition;
     }
 }
 
@@ -48,7 +52,11 @@ void SampledSlices::exit(int64_t time_ns) {
 
 void SampledSlices::write(const Call& call, int64_t end_ns) {
     if (!call.is_shown || std::min(end_ns, stream_.end_ns) - call.start_ns < kShortestNs) return;
-    for (const auto& [from_ns, to_ns] : stream_.sampled_spans) {
+    const Stretches& spans = stream_.sampled_spans;
+    const auto is_before = [&call](const auto& span) { return span.second <= call.start_ns; };
+    for (auto span = std::partition_point(spans.begin(), spans.end(), is_before);
+         span != spans.end() && span->first < end_ns; ++span) {
+        const auto [from_ns, to_ns] = *span;
         const int64_t start_ns = std::max(call.start_ns, from_ns);
         const int64_t cut_ns = std::min({end_ns, to_ns, stream_.end_ns});
         if (start_ns >= cut_ns) continue;

@@ -13,7 +13,7 @@ public:
         : stream_(stream), tid_(tid), output_(output) {}
 
     // Chunks come in order, but any may be missing.
-    void replay(const format::Chunk& chunk);
+    void replay(const LoadedChunk& chunk);
     void finish();
 
 private:
@@ -33,7 +33,8 @@ private:
     Output& output_;
     std::vector<Call> calls_;
     int64_t last_ns_ = -kLatestTime;
-    uint32_t thread_serial_ = 0, next_position_ = 0;
+    uint32_t thread_serial_ = 0;
+    uint64_t next_position_ = kNoPosition;
 };
 
 }  // namespace distprof

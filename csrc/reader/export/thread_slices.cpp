@@ -1,11 +1,6 @@
 #include "reader/export/thread_slices.h"
 
 namespace distprof {
-namespace {
-
-constexpr uint32_t kDeepestStack = 1 << 20;
-
-}  // namespace
 
 ThreadSlices::ThreadSlices(StreamView& stream, uint32_t tid, RangeProbe& probe, Spans& spans,
                            Output& output)
@@ -24,7 +19,7 @@ ThreadSlices::ThreadSlices(StreamView& stream, uint32_t tid, RangeProbe& probe, 
     return last_ns_ = std::max(last_ns_ + 1, stream_.clock(static_cast<int64_t>(ticks)));
 }
 
-[[gnu::hot]] void ThreadSlices::replay(const format::Chunk& chunk) {
+[[gnu::hot]] void ThreadSlices::replay(const LoadedChunk& chunk) {
     const auto is_past_end = [this](uint64_t ticks) {
         return is_past_end_ =
                    stream_.clock(static_cast<int64_t>(ticks)) > output_.settings.until_ns;
@@ -44,20 +39,21 @@ ThreadSlices::ThreadSlices(StreamView& stream, uint32_t tid, RangeProbe& probe, 
     next_position_ = chunk.header.position + 1;
 
     const bool has_end = output_.settings.until_ns != INT64_MAX;
+    bool is_sound = true;
     Records records(chunk);
     for (Record record; records.next(record);) {
         if (has_end && is_past_end(record.ticks)) return;
         if (record.tag == format::Tag::kEnter) {
             enter(record.name_word, record.ticks, advance(record.ticks));
         } else if (record.tag == format::Tag::kMark) {
-            mark(record, advance(record.ticks));
+            is_sound &= mark(record, advance(record.ticks));
         } else if (record.tag != format::Tag::kTime && calls_.size() > 1) {
             exit(advance(record.ticks), record.tag == format::Tag::kInferredExit);
         }
     }
-    if (!records.reached_end()) {
+    if (!is_sound || !records.reached_end() || calls_.size() > limits::kDeepestStack + 1) {
         ++output_.counts.damaged_chunks;
-        thread_serial_ = 0;
+        next_position_ = kNoPosition;
     }
 }
 
@@ -70,8 +66,9 @@ void ThreadSlices::resume_from_snapshot(const format::Chunk& chunk) {
         if (call.name_word != open.name_word || call.start_ticks != open.start_ticks) break;
     }
     while (calls_.size() > common + 1) exit(++last_ns_, true);
-    for (size_t index = common; index < std::min(chunk.header.stack_depth, kDeepestStack);
-         ++index) {
+    const uint32_t depth = stream_.unlisted_calls.depth_of(chunk.header);
+    output_.counts.damaged_chunks += depth < chunk.header.stack_depth;
+    for (size_t index = common; index < depth; ++index) {
         const SnapshotCall call = index < known
                                       ? snapshot_call(chunk, index)
                                       : SnapshotCall{format::kUnknownName | format::kInferredStart,
@@ -219,7 +216,8 @@ void ThreadSlices::add_detail(const Record& record, int64_t time_ns) {
     }
 }
 
-void ThreadSlices::mark(const Record& record, int64_t time_ns) {
+// False if it is damaged.
+bool ThreadSlices::mark(const Record& record, int64_t time_ns) {
     const format::Mark& mark = record.mark;
     const Context& context = calls_.back().context;
     switch (mark.kind) {
@@ -231,18 +229,22 @@ void ThreadSlices::mark(const Record& record, int64_t time_ns) {
                               stream_.clock(static_cast<int64_t>(mark.span_start_ticks)), time_ns,
                               context);
         case format::MarkKind::kInstant:
-            return output_.point('i', ChromeJson::label("instant", record.mark_name),
-                                 track_of(context), time_ns, record.mark_arguments);
+            output_.point('i', ChromeJson::label("instant", record.mark_name), track_of(context),
+                          time_ns, record.mark_arguments);
+            return true;
         case format::MarkKind::kCounter:
-            return output_.point('C', ChromeJson::label("counter", record.mark_name), track_,
-                                 time_ns, record.mark_arguments);
+            output_.point('C', ChromeJson::label("counter", record.mark_name), track_, time_ns,
+                          record.mark_arguments);
+            return true;
         case format::MarkKind::kCallArguments:
         case format::MarkKind::kModule:
         case format::MarkKind::kTask:
-            return add_detail(record, time_ns);
+            add_detail(record, time_ns);
+            return true;
         case format::MarkKind::kStep:
-            return;
+            break;
     }
+    return false;
 }
 
 void ThreadSlices::end_open_calls() {
@@ -257,8 +259,9 @@ void ThreadSlices::end_open_calls() {
         if (own && !own->module_label.empty()) write_module(*own, end_ns, {true});
     }
     spans_.end_thread(end_ns, [this](const Context& context) {
-        return std::any_of(calls_.begin(), calls_.end(),
-                           [&](const Call& call) { return call.context.call == context.call; });
+        const auto is_outer = [&](const Call& call) { return call.context.call < context.call; };
+        const auto found = std::partition_point(calls_.begin(), calls_.end(), is_outer);
+        return found != calls_.end() && found->context.call == context.call;
     });
     probe_.pass_boundary(end_ns, calls_.back().context, {});
     calls_.resize(1);

@@ -6,6 +6,7 @@
 
 #include "reader/clock_map.h"
 #include "reader/encoding/output.h"
+#include "reader/limits.h"
 #include "reader/recording/records.h"
 #include "reader/recording/spans.h"
 
@@ -27,6 +28,9 @@ struct Function {
     std::string label;
     uint32_t treatment;
 };
+
+// As the position that a thread's next chunk should have, it makes that one start afresh.
+constexpr uint64_t kNoPosition = UINT64_MAX;
 
 // Times that were converted separately may differ by this much.
 constexpr int64_t kSlopNs = 100;
@@ -57,6 +61,7 @@ struct StreamView {
     Stretches step_spans;  // In ticks, since steps and windows share their ends exactly.
     bool shows_open_step;
     Stretches sampled_spans;
+    limits::UnlistedCalls unlisted_calls{limits::kMostUnlistedCalls};
 };
 
 class ThreadSlices {
@@ -64,7 +69,7 @@ public:
     ThreadSlices(StreamView& stream, uint32_t tid, RangeProbe& probe, Spans& spans, Output& output);
 
     // Chunks come in order, but any may be missing.
-    void replay(const format::Chunk& chunk);
+    void replay(const LoadedChunk& chunk);
     void finish();
 
 private:
@@ -99,7 +104,7 @@ private:
     Details& details_of_top();
     void begin_context(int64_t time_ns, uint16_t task, uint32_t more_depth);
     void add_detail(const Record& record, int64_t time_ns);
-    void mark(const Record& record, int64_t time_ns);
+    bool mark(const Record& record, int64_t time_ns);
 
     StreamView& stream_;
     const uint32_t tid_;
@@ -112,7 +117,8 @@ private:
     uint64_t shown_calls_ = 0;
     int64_t last_ns_ = -kLatestTime;
     int64_t period_end_ns_ = kLatestTime;
-    uint32_t thread_serial_ = 0, next_position_ = 0;
+    uint32_t thread_serial_ = 0;
+    uint64_t next_position_ = kNoPosition;
     bool is_past_end_ = false;
     std::vector<Details> details_;  // Outermost first.
     size_t detailed_index_ = 0;     // That of the last of them, or 0.

@@ -3,25 +3,36 @@
 #include <algorithm>
 #include <tuple>
 
-#include "reader/recording/records.h"
+#include "reader/limits.h"
 
 namespace distprof {
 namespace {
 
-bool is_sane(const format::ChunkHeader& header) {
-    return header.used_words <= format::kChunkWords &&
-           header.used_words >= snapshot_calls(header) * format::kSnapshotCallWords;
+constexpr size_t kMostChangingHands = 1024;
+
+bool is_sane(const ChunkEntry& entry) {
+    const format::ChunkHeader& header = entry.header;
+    const bool has_thread =
+        header.thread_id == format::kStepsThread ||
+        (header.thread_id & ~format::kSampledThread) <= limits::kLargestThreadId;
+    return has_thread && header.used_words <= format::kChunkWords &&
+           header.used_words >= snapshot_calls(header) * format::kSnapshotCallWords &&
+           header.stack_depth <= limits::kDeepestStack && header.start_ticks <= entry.latest_ticks;
 }
 
 }  // namespace
 
-bool load_chunk(const File& file, const ChunkEntry& entry, format::Chunk& chunk) {
+bool load_chunk(const File& file, const ChunkEntry& entry, LoadedChunk& chunk) {
     const size_t bytes = entry.header.used_words * sizeof(uint32_t);
     uint64_t generation = 0;
     chunk.header = entry.header;
+    chunk.latest_ticks = entry.latest_ticks;
     const size_t start = entry.offset + sizeof chunk.header + entry.first_word * sizeof(uint32_t);
-    return file.read(start, chunk.words, bytes) == bytes && file.read(entry.offset, generation) &&
-           generation == entry.header.generation;
+    if (file.read(start, chunk.words, bytes) != bytes) return false;
+    for (size_t index = 0; index < snapshot_calls(chunk.header); ++index) {
+        if (snapshot_call(chunk, index).start_ticks > entry.latest_ticks) return false;
+    }
+    return file.read(entry.offset, generation) && generation == entry.header.generation;
 }
 
 bool was_recycled(const File& file, const ChunkEntry& entry) {
@@ -31,23 +42,33 @@ bool was_recycled(const File& file, const ChunkEntry& entry) {
 
 CallsFile::CallsFile(std::string file_path, bool only_open) : path(std::move(file_path)) {
     const File file(path);
-    if (!file.read(0, header) || header.magic != format::kCallsMagic) {
-        throw BadInput("its calls file has no header");
-    }
-    if (header.version != format::kVersion) {
-        throw BadInput("its calls file has format version " + std::to_string(header.version));
-    }
+    read_header(file);
     index_chunks(file, only_open);
     read_threads_ends(file);
 }
 
+// Of a later format's header, only the magic and the version are known.
+void CallsFile::read_header(const File& file) {
+    const bool is_whole = file.read(0, header);
+    if (header.magic == format::kCallsMagic && header.version > format::kVersion) {
+        throw NewerFormat(std::to_string(header.version));
+    }
+    if (!is_whole || header.magic != format::kCallsMagic || header.version != format::kVersion) {
+        throw BadInput("its calls file has no header");
+    }
+    const uint64_t known =
+        std::max({header.start_ticks, header.heartbeat_ticks, header.stop_ticks});
+    latest_ticks_ =
+        std::min(known, INT64_MAX - limits::kTicksPastHeartbeat) + limits::kTicksPastHeartbeat;
+}
+
 // False if the file ends before it.
 bool CallsFile::index_chunk(const File& file, size_t index, bool is_held) {
-    ChunkEntry entry{{}, format::chunk_offset(index), 0};
+    ChunkEntry entry{{}, format::chunk_offset(index), 0, latest_ticks_};
     if (!file.read(entry.offset, entry.header)) return false;
-    if (!entry.header.generation) return true;  // It was changing hands.
-    if (is_sane(entry.header) && entry.header.position < format::kSharedPositions) {
-        format::Chunk chunk;
+    if (!entry.header.generation) return ++blank_chunks_, true;
+    if (is_sane(entry) && entry.header.position < format::kSharedPositions) {
+        LoadedChunk chunk;
         if (load_chunk(file, entry, chunk)) split_by_thread(chunk, entry, is_held);
     }
     add(entry);
@@ -56,12 +77,12 @@ bool CallsFile::index_chunk(const File& file, size_t index, bool is_held) {
 
 // Leaves `entry` as the last thread's part. Those before it have ended, so they are of no interest
 // in a chunk that is read because it is held.
-void CallsFile::split_by_thread(const format::Chunk& chunk, ChunkEntry& entry, bool is_held) {
+void CallsFile::split_by_thread(const LoadedChunk& chunk, ChunkEntry& entry, bool is_held) {
     constexpr size_t kHeadWords = format::record_words(sizeof(format::ChunkHeader));
     const uint32_t* const end = chunk.words + chunk.header.used_words;
-    while (is_sane(entry.header)) {
+    while (is_sane(entry)) {
         const uint32_t* const start = chunk.words + entry.first_word;
-        Records records(entry.header, start);
+        Records records(entry.header, start, latest_ticks_);
         for (Record record; records.next(record);) continue;
         const uint32_t* const head = records.cursor();
         if (static_cast<size_t>(end - head) < kHeadWords ||
@@ -78,7 +99,7 @@ void CallsFile::split_by_thread(const format::Chunk& chunk, ChunkEntry& entry, b
 }
 
 void CallsFile::add(const ChunkEntry& entry) {
-    if (is_sane(entry.header)) {
+    if (is_sane(entry)) {
         used_words += entry.header.used_words;
         chunks.push_back(entry);
     } else {
@@ -86,15 +107,27 @@ void CallsFile::add(const ChunkEntry& entry) {
     }
 }
 
+void CallsFile::index_every_chunk(const File& file) {
+    size_t index = 0;
+    while (index < header.chunks_in_use &&
+           damaged_chunks + blank_chunks_ < limits::kMostUnreadableChunks &&
+           index_chunk(file, index, false)) {
+        ++index;
+    }
+    damaged_chunks += header.chunks_in_use - index;
+    // A chunk is blank while it changes hands, which a live reader may see again and again.
+    const bool may_change_hands = !header.stop_ticks && blank_chunks_ <= kMostChangingHands;
+    if (!may_change_hands) damaged_chunks += blank_chunks_;
+}
+
 void CallsFile::index_chunks(const File& file, bool only_open) {
     if (only_open && !header.unlisted_held_chunks) {
         for (const uint32_t entry : header.held_chunks) {
-            if (entry) index_chunk(file, entry - 1, true);
+            if (!entry || index_chunk(file, entry - 1, true)) continue;
+            damaged_chunks += entry <= header.chunks_in_use;  // A copy may not have it yet.
         }
     } else {
-        size_t index = 0;
-        while (index < header.chunks_in_use && index_chunk(file, index, false)) ++index;
-        damaged_chunks += header.chunks_in_use - index;
+        index_every_chunk(file);
     }
     std::sort(chunks.begin(), chunks.end(), [](const ChunkEntry& left, const ChunkEntry& right) {
         return std::tie(left.header.thread_id, left.header.thread_serial, left.header.position) <
@@ -105,7 +138,7 @@ void CallsFile::index_chunks(const File& file, bool only_open) {
 // A thread's last chunk has its latest name and time.
 void CallsFile::read_threads_ends(const File& file) {
     last_ticks = header.heartbeat_ticks;
-    format::Chunk chunk;
+    LoadedChunk chunk;
     for (size_t index = 0; index < chunks.size(); ++index) {
         const bool is_last = is_threads_last(index) || chunks[index + 1].header.thread_serial !=
                                                            chunks[index].header.thread_serial;

@@ -6,6 +6,7 @@
 
 #include "format.h"
 #include "reader/recording/file.h"
+#include "reader/recording/records.h"
 
 namespace distprof {
 
@@ -14,6 +15,7 @@ struct ChunkEntry {
     format::ChunkHeader header;
     size_t offset;
     size_t first_word;
+    uint64_t latest_ticks;
 };
 
 struct RecordedThreadName {
@@ -23,13 +25,14 @@ struct RecordedThreadName {
     std::string text;
 };
 
-// Copies the chunk as it was when indexed. False if it has since been recycled or cut off.
-bool load_chunk(const File& file, const ChunkEntry& entry, format::Chunk& chunk);
+// Copies the chunk as it was when indexed. False if it has since been recycled or cut off, or
+// if its open calls are damaged.
+bool load_chunk(const File& file, const ChunkEntry& entry, LoadedChunk& chunk);
 bool was_recycled(const File& file, const ChunkEntry& entry);
 
 // It keeps no descriptor, so that a job may have any number of processes.
 struct CallsFile {
-    // Throws BadInput if this is not a calls file that this version can read.
+    // Throws BadInput, or NewerFormat, if this is not a calls file that this version can read.
     // With `only_open`, it leaves out as many as it can of the chunks that no thread is writing.
     CallsFile(std::string file_path, bool only_open);
 
@@ -47,11 +50,16 @@ struct CallsFile {
     uint64_t last_ticks = 0;  // The last moment at which the process is known to have traced.
 
 private:
+    void read_header(const File& file);
     bool index_chunk(const File& file, size_t index, bool is_held);
-    void split_by_thread(const format::Chunk& chunk, ChunkEntry& entry, bool is_held);
+    void split_by_thread(const LoadedChunk& chunk, ChunkEntry& entry, bool is_held);
     void add(const ChunkEntry& entry);
+    void index_every_chunk(const File& file);
     void index_chunks(const File& file, bool only_open);
     void read_threads_ends(const File& file);
+
+    uint64_t latest_ticks_ = 0;
+    size_t blank_chunks_ = 0;
 };
 
 }  // namespace distprof

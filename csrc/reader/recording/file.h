@@ -9,6 +9,7 @@
 #include <cstring>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace distprof {
 
@@ -16,11 +17,21 @@ struct BadInput : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
+// Its text is the version's number.
+struct NewerFormat : BadInput {
+    using BadInput::BadInput;
+};
+
 class File {
 public:
+    // Opening a FIFO would otherwise wait for a writer.
     explicit File(const std::string& path)
-        : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+        : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)) {
         if (descriptor_ < 0) throw BadInput(strerror(errno));
+        if (struct stat status{}; fstat(descriptor_, &status) || !S_ISREG(status.st_mode)) {
+            close(descriptor_);
+            throw BadInput("a file of it is not a regular file");
+        }
     }
     ~File() { close(descriptor_); }
     File(const File&) = delete;
@@ -56,5 +67,13 @@ public:
 private:
     const int descriptor_;
 };
+
+template <class Record>
+bool take(std::string_view& bytes, Record& record) {
+    if (bytes.size() < sizeof record) return false;
+    memcpy(&record, bytes.data(), sizeof record);
+    bytes.remove_prefix(sizeof record);
+    return true;
+}
 
 }  // namespace distprof

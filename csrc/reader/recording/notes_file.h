@@ -10,18 +10,21 @@
 namespace distprof {
 
 struct NotesFile {
-    // Keeps the notes before any damage. Throws BadInput if this is not a notes file.
+    // Goes on past a damaged note if its length fits. Throws BadInput if this is not a notes file.
     explicit NotesFile(const std::string& path);
 
-    std::vector<std::pair<format::Name, std::string_view>> names;  // In order of id, from 1.
+    std::vector<std::pair<format::Name, std::string_view>>
+        names;  // By id, from 1. A lost one has kind 0.
     std::vector<format::ClockPoint> clock_points;
     std::vector<std::string_view> facts;
-    bool is_damaged = false;
+    size_t damaged_notes = 0;  // All that follows a broken length counts as one.
 
 private:
     bool add(format::NoteKind kind, std::string_view payload);
+    bool add_name(std::string_view payload);
 
     std::unique_ptr<char[]> content_;
+    uint32_t last_name_id_ = 0;
 };
 
 }  // namespace distprof

@@ -1,16 +1,19 @@
 #include "reader/recording/open_stacks.h"
 
+#include "reader/limits.h"
+
 namespace distprof {
 namespace {
 
-constexpr size_t kMostUnknownCalls = 1 << 16;
+// Each becomes an object in Python.
+constexpr uint32_t kMostUnlistedAtAGlance = 1 << 18;
 
-OpenStack replay(const format::Chunk& chunk) {
+OpenStack replay(const LoadedChunk& chunk, limits::UnlistedCalls& unlisted) {
     OpenStack stack{chunk.header.thread_id, chunk.header.start_ticks, {}, {}};
     for (size_t index = 0; index < snapshot_calls(chunk.header); ++index) {
         stack.calls.push_back(snapshot_call(chunk, index));
     }
-    stack.calls.resize(std::min<size_t>(chunk.header.stack_depth, kMostUnknownCalls),
+    stack.calls.resize(unlisted.depth_of(chunk.header),
                        {format::kUnknownName, chunk.header.start_ticks});
     Records records(chunk);
     for (Record record; records.next(record); stack.last_ticks = record.ticks) {
@@ -21,6 +24,7 @@ OpenStack replay(const format::Chunk& chunk) {
             if (!stack.calls.empty()) stack.calls.pop_back();
         }
     }
+    stack.is_damaged = !records.reached_end();
     return stack;
 }
 
@@ -29,10 +33,11 @@ OpenStack replay(const format::Chunk& chunk) {
 std::vector<OpenStack> open_stacks(const CallsFile& calls) {
     const File file(calls.path);
     std::vector<OpenStack> stacks;
-    format::Chunk chunk;
+    LoadedChunk chunk;
+    limits::UnlistedCalls unlisted(kMostUnlistedAtAGlance);
     for (size_t index = 0; index < calls.chunks.size(); ++index) {
         if (calls.is_threads_last(index) && load_chunk(file, calls.chunks[index], chunk)) {
-            stacks.push_back(replay(chunk));
+            stacks.push_back(replay(chunk, unlisted));
         }
     }
     return stacks;

@@ -14,6 +14,7 @@ struct OpenStack {
     uint64_t last_ticks = 0;
     std::vector<SnapshotCall> calls;            // Outermost first.
     std::map<uint32_t, uint64_t> last_entries;  // By name id, for the calls in that chunk.
+    bool is_damaged = false;
 };
 
 std::vector<OpenStack> open_stacks(const CallsFile& calls);

@@ -9,6 +9,10 @@
 
 namespace distprof {
 
+struct LoadedChunk : format::Chunk {
+    uint64_t latest_ticks;  // Any later time in it is damage.
+};
+
 inline uint32_t snapshot_calls(const format::ChunkHeader& header) {
     return std::min(header.stack_depth, format::kMaxSnapshotCalls);
 }
@@ -40,10 +44,12 @@ struct Record {
 
 class Records {
 public:
-    explicit Records(const format::Chunk& chunk) : Records(chunk.header, chunk.words) {}
-    Records(const format::ChunkHeader& header, const uint32_t* words)
+    explicit Records(const LoadedChunk& chunk)
+        : Records(chunk.header, chunk.words, chunk.latest_ticks) {}
+    Records(const format::ChunkHeader& header, const uint32_t* words, uint64_t latest_ticks)
         : cursor_(words + snapshot_calls(header) * format::kSnapshotCallWords),
           end_(words + header.used_words),
+          latest_ticks_(latest_ticks),
           ticks_(header.start_ticks) {}
 
     // False at the end, at the next thread, or at damage. A thread's name comes as a kTime.
@@ -64,6 +70,7 @@ public:
             case format::Tag::kTime:
                 if ((words = 3) > words_left) return false;
                 record.ticks = ticks_at(cursor_ + 1);
+                if (record.ticks > latest_ticks_) return false;
                 break;
             case format::Tag::kMark:
                 if (!(words = read_mark(record, words_left))) return false;
@@ -109,7 +116,10 @@ private:
         memcpy(&mark, cursor_ + 1, sizeof mark);
         const size_t words =
             format::record_words(sizeof mark + mark.name_bytes + mark.arguments_bytes);
-        if (words > words_left) return 0;
+        if (words > words_left || mark.span_start_ticks > latest_ticks_ ||
+            mark.kind < format::MarkKind::kSpanBegin || mark.kind > format::MarkKind::kTask) {
+            return 0;
+        }
         const char* text = reinterpret_cast<const char*>(cursor_ + 1) + sizeof mark;
         record.mark_name = {text, mark.name_bytes};
         record.mark_arguments = {text + mark.name_bytes, mark.arguments_bytes};
@@ -118,6 +128,7 @@ private:
 
     const uint32_t* cursor_;
     const uint32_t* const end_;
+    const uint64_t latest_ticks_;
     uint64_t ticks_;
     Name name_{};
 };

@@ -4,6 +4,7 @@
 #include <deque>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "reader/encoding/chrome_json.h"
@@ -20,21 +21,24 @@ public:
         std::string label, arguments;
     };
 
-    void begin(uint64_t id, std::string_view name, std::string_view arguments, uint32_t tid,
+    // Both are false if the span has had that mark already.
+    bool begin(uint64_t id, std::string_view name, std::string_view arguments, uint32_t tid,
                int64_t time_ns, const Context& context) {
         Span& span = find(id, name);
-        span.has_begun = true;
+        if (std::exchange(span.has_begun, true)) return false;
         span.tid = tid;
         span.range.arguments = span.arguments = arguments;
         span.range.start = {time_ns, context, false, 0, {}};
-        if (span.has_ended) return;  // On a thread that was read earlier.
+        if (span.has_ended) return true;  // On a thread that was read earlier.
         span.range.is_unfinished = true;
         open_on_thread_.push_back(&span);
+        return true;
     }
 
-    void end(uint64_t id, std::string_view name, uint32_t tid, int64_t start_ns, int64_t time_ns,
+    bool end(uint64_t id, std::string_view name, uint32_t tid, int64_t start_ns, int64_t time_ns,
              const Context& context) {
         Span& span = find(id, name);
+        if (span.has_ended) return false;
         span.range.stands_aside = !span.has_begun || span.tid != tid;
         if (!span.has_begun) {
             span.tid = tid;
@@ -46,6 +50,7 @@ public:
         while (!open_on_thread_.empty() && open_on_thread_.back()->has_ended) {
             open_on_thread_.pop_back();
         }
+        return true;
     }
 
     // A span that is still open nests if the call that began it is still open too.

@@ -28,10 +28,10 @@ void turn_totals_into_differences(std::vector<StepStart>& starts) {
 
 }  // namespace
 
-std::vector<StepStart> read_steps(const CallsFile& calls) {
+std::vector<StepStart> read_steps(const CallsFile& calls, size_t& damaged_chunks) {
     std::vector<StepStart> starts;
     const File file(calls.path);
-    format::Chunk chunk;
+    LoadedChunk chunk;
     for (const ChunkEntry& entry : calls.chunks) {
         if (entry.header.thread_id != format::kStepsThread || !load_chunk(file, entry, chunk)) {
             continue;
@@ -41,8 +41,8 @@ std::vector<StepStart> read_steps(const CallsFile& calls) {
             if (record.tag != format::Tag::kMark || record.mark.kind != format::MarkKind::kStep) {
                 continue;
             }
-            const StepStart start{record.mark.span_id & INT64_MAX,
-                                  record.mark.span_start_ticks & INT64_MAX,
+            if (record.mark.span_id > limits::kLargestCount) break;
+            const StepStart start{record.mark.span_id, record.mark.span_start_ticks,
                                   total_core_wait_ns(record.mark_arguments)};
             while (!starts.empty() &&
                    (starts.back().number >= start.number || starts.back().ticks > start.ticks)) {
@@ -50,6 +50,7 @@ std::vector<StepStart> read_steps(const CallsFile& calls) {
             }
             starts.push_back(start);
         }
+        damaged_chunks += !records.reached_end();
     }
     turn_totals_into_differences(starts);
     return starts;

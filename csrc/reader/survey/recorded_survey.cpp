@@ -3,14 +3,12 @@
 namespace distprof {
 namespace {
 
-constexpr uint32_t kMostUnknownCallers = 1 << 16;
-
 class ThreadReplay {
 public:
     ThreadReplay(StreamView& stream, std::string_view instant_name, Survey& survey)
         : stream_(stream), instant_name_(instant_name), survey_(survey) {}
 
-    void replay(const format::Chunk& chunk, std::vector<Instant>& instants) {
+    void replay(const LoadedChunk& chunk, std::vector<Instant>& instants) {
         const format::ChunkHeader& header = chunk.header;
         if (header.thread_serial != serial_ || header.position != next_position_) resume(chunk);
         serial_ = header.thread_serial;
@@ -28,6 +26,10 @@ public:
                        record.mark_name == instant_name_) {
                 instants.push_back({last_ns_, std::string(record.mark_arguments)});
             }
+        }
+        if (!records.reached_end()) {
+            ++survey_.damaged_chunks;
+            next_position_ = kNoPosition;
         }
     }
 
@@ -48,8 +50,9 @@ private:
         survey_.exit_all(period_end_ns_ < end_ns ? period_end_ns_ : last_ns_);
         period_end_ns_ = end_ns;
         const int64_t start_ns = stream_.clock(static_cast<int64_t>(chunk.header.start_ticks));
-        for (uint32_t index = 0; index < std::min(chunk.header.stack_depth, kMostUnknownCallers);
-             ++index) {
+        const uint32_t depth = stream_.unlisted_calls.depth_of(chunk.header);
+        survey_.damaged_chunks += depth < chunk.header.stack_depth;
+        for (uint32_t index = 0; index < depth; ++index) {
             const bool is_known = index < snapshot_calls(chunk.header);
             enter(is_known ? snapshot_call(chunk, index).name_word : format::kUnknownName,
                   start_ns);
@@ -59,7 +62,8 @@ private:
     StreamView& stream_;
     const std::string_view instant_name_;
     Survey& survey_;
-    uint32_t serial_ = 0, next_position_ = 0;
+    uint32_t serial_ = 0;
+    uint64_t next_position_ = kNoPosition;
     int64_t last_ns_ = -kLatestTime, period_end_ns_ = kLatestTime;
 };
 
@@ -69,7 +73,7 @@ std::vector<Instant> survey_calls(const CallsFile& calls, StreamView& stream,
                                   std::string_view instant_name, Survey& survey) {
     std::vector<Instant> instants;
     const File file(calls.path);
-    format::Chunk chunk;
+    LoadedChunk chunk;
     for (auto entry = calls.chunks.begin(); entry != calls.chunks.end();) {
         const uint32_t tid = entry->header.thread_id;
         if (tid & (format::kStepsThread | format::kSampledThread)) {
@@ -79,7 +83,11 @@ std::vector<Instant> survey_calls(const CallsFile& calls, StreamView& stream,
         survey.begin_thread(tid);
         ThreadReplay thread(stream, instant_name, survey);
         for (; entry != calls.chunks.end() && entry->header.thread_id == tid; ++entry) {
-            if (load_chunk(file, *entry, chunk)) thread.replay(chunk, instants);
+            if (load_chunk(file, *entry, chunk)) {
+                thread.replay(chunk, instants);
+            } else {
+                survey.damaged_chunks += !was_recycled(file, *entry);
+            }
         }
         thread.finish();
     }

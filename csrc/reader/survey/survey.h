@@ -61,6 +61,7 @@ public:
     std::vector<Node> tree;  // Empty unless it was asked for.
     std::map<uint32_t, std::vector<Segment>> segments;
     std::map<uint32_t, int64_t> steady_calls_by_thread;
+    size_t damaged_chunks = 0;  // Whoever feeds it counts them.
 
 private:
     struct Call {

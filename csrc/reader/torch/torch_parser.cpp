@@ -8,6 +8,7 @@
 
 #include "reader/clock_map.h"
 #include "reader/encoding/json_text.h"
+#include "reader/limits.h"
 #include "reader/recording/file.h"
 
 namespace distprof {
@@ -15,8 +16,6 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 constexpr size_t kLookaheadBytes = 128 << 10;
-// Of one event, or of what stands before or after the list.
-constexpr size_t kWidestWindowBytes = 64 << 20;
 
 // Digit by digit: a double cannot hold an epoch time to the nanosecond.
 std::optional<int64_t> microseconds_as_ns(std::string_view word) {
@@ -45,9 +44,8 @@ bool is_on_device(std::string_view category) {
 
 // For a name that holds something like its own end. torch writes the pid next, on the same line.
 std::optional<std::string_view> read_name_up_to_pid(JsonScanner& scanner, std::string_view text) {
-    constexpr size_t kLongestName = 1 << 16;
     if (!scanner.take('"')) return std::nullopt;
-    const std::string_view nearby = text.substr(scanner.position(), kLongestName);
+    const std::string_view nearby = text.substr(scanner.position(), limits::kLongestNameBytes);
     const size_t length = nearby.substr(0, nearby.find('\n')).rfind("\", \"pid\":");
     if (length == kNowhere) return std::nullopt;
     scanner.move_to(scanner.position() + length + 1);
@@ -96,14 +94,29 @@ bool TorchParser::has_more_after(size_t bytes) {
         const size_t known = window_.size();
         read_(window_);
         has_ended_ = window_.size() == known;
+        bytes_without_event_ += window_.size() - known;
     }
+    check_limits();
     return !has_ended_;
+}
+
+// A small file may unpack to any size.
+void TorchParser::check_limits() const {
+    if (bytes_without_event_ > limits::kLongestGapBytes) {
+        throw BadInput("256 MB of it hold no event that can be read");
+    }
+    const size_t labels_bytes = 2 * (label_keys_.size_bytes() + thread_keys_.size_bytes());
+    if (trace_.events_bytes() + labels_bytes + metadata_bytes_ > limits::kMostBytesHeld) {
+        throw BadInput("its events would take over 4 GB of memory");
+    }
+    if (trace_.tracks.size() > limits::kMostThreads)
+        throw BadInput("it has over a million threads");
 }
 
 // Whether it is worth reading again from the position.
 bool TorchParser::widen() {
     const size_t bytes = window_.size() - position_;
-    if (has_ended_ || bytes >= kWidestWindowBytes) return false;
+    if (has_ended_ || bytes >= limits::kLongestEventBytes) return false;
     has_more_after(std::max(2 * bytes, kLookaheadBytes));
     return true;
 }
@@ -145,8 +158,9 @@ void TorchParser::read_events() {
         if (is_cut_off || !add(fields)) {
             // torch's span over its own run is never shown, and a step of the clock garbles it.
             trace_.unreadable_events += is_cut_off || fields.pid != "Spans";
-        } else if (!is_whole || scanner.made_repairs) {
-            ++trace_.repaired_events;
+        } else {
+            trace_.repaired_events += !is_whole || scanner.made_repairs;
+            bytes_without_event_ = 0;
         }
         if (is_whole) {
             position_ = scanner.position();
@@ -157,7 +171,7 @@ void TorchParser::read_events() {
 }
 
 void TorchParser::read_ending() {
-    has_more_after(kWidestWindowBytes);
+    has_more_after(limits::kLongestEventBytes);
     if (find_value(window_, "\"ph\"", position_) != kNowhere) {
         throw BadInput("more events follow the end of its list, as if two traces were joined");
     }
@@ -240,9 +254,14 @@ uint32_t TorchParser::thread_of(const Fields& fields) {
 }
 
 bool TorchParser::add(Fields fields) {
+    for (std::string_view* text : {&fields.name, &fields.cat, &fields.pid, &fields.tid}) {
+        *text = text->substr(0, limits::kLongestNameBytes);
+    }
     if (fields.ph == "M") {
         std::string arguments;
         if (!copy_json_object(arguments, fields.args)) return false;
+        metadata_bytes_ += sizeof(TorchTrace::Metadata) + arguments.size() + fields.pid.size() +
+                           fields.tid.size() + fields.name.size();
         trace_.metadata.push_back({unescape(fields.pid), unescape(fields.tid),
                                    unescape(fields.name), std::move(arguments)});
         return true;

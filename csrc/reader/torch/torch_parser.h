@@ -19,6 +19,7 @@ private:
     };
 
     bool has_more_after(size_t bytes);
+    void check_limits() const;
     bool widen();
     void find_events();
     void read_events();
@@ -35,6 +36,7 @@ private:
     std::string window_, key_;
     size_t position_ = 0;  // In the window. What comes before it may be dropped.
     bool has_ended_ = false;
+    size_t bytes_without_event_ = 0, metadata_bytes_ = 0;
     TextNumbers label_keys_, thread_keys_;
 };
 

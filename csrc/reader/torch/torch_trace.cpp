@@ -30,9 +30,13 @@ std::optional<int64_t> TorchTrace::correlation_of(const Event& event) const {
     return find_integer(arguments(event), "\"correlation\"");
 }
 
+size_t TorchTrace::events_bytes() const {
+    return events.size() * sizeof(Event) + packed_arguments_.size_bytes() +
+           (flow_starts_.size() + flow_ends_.size()) * sizeof(FlowPoint);
+}
+
 size_t TorchTrace::size_bytes() const {
-    size_t bytes = events.size() * sizeof(Event) + packed_arguments_.size_bytes() +
-                   (flow_starts_.size() + flow_ends_.size()) * sizeof(FlowPoint);
+    size_t bytes = events_bytes();
     for (const Label& label : labels) bytes += sizeof label + label.name.size();
     return bytes + surroundings.size();
 }

@@ -78,6 +78,7 @@ private:
     };
 
     int64_t event_at(const FlowPoint& point, bool is_start) const;
+    size_t events_bytes() const;
 
     PackedTexts packed_arguments_;
     std::vector<uint32_t> thread_tracks_;  // Two for each pid and tid: on the host, on a device.

@@ -1,5 +1,6 @@
 #include "recorder/background/alarm.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,6 +17,8 @@ Alarm::Alarm(double seconds, std::string message) {
     try {
         thread_ = std::thread([this, timeout, text = std::move(message)] {
             if (cancelled_.wait(timeout)) return;
+            // As in messages.py, a file that merely took the number is left alone.
+            if (fcntl(STDERR_FILENO, F_GETFD) & FD_CLOEXEC) return;
             [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
         });
     } catch (const std::system_error&) {

@@ -26,12 +26,23 @@ struct State {
     Doorbell doorbell;
     std::atomic<bool> is_summoned{false};
     std::mutex mutex;
+    Owned callback;
     std::shared_ptr<Shift> shift;
     std::optional<BackgroundTask> task;
 };
 // Never destroyed, and left behind by a fork, since its locks may be held.
 State* state = new State;
-std::atomic<PyObject*> delivered_to{nullptr};
+
+Owned current_callback() {
+    const std::lock_guard lock(state->mutex);
+    return Owned(Py_XNewRef(state->callback.get()));
+}
+
+// The last one is released outside the lock, since that may run Python code.
+void set_callback(Owned callback) {
+    const std::lock_guard lock(state->mutex);
+    state->callback.swap(callback);
+}
 
 // A collection would run the program's finalisers on our thread, under our lock. gc.disable() is
 // no use: if the program calls it meanwhile, nothing shows that it must stay so.
@@ -77,13 +88,14 @@ void deliver(const Shift& shift) {
     PyGILState_STATE gil{};
     park_if_ended([&] { gil = PyGILState_Ensure(); });
     stuck_breaker::release();
-    PyObject* callback = delivered_to;
+    PyObject* callback = current_callback().release();  // No unwinding may touch it.
     if (callback && !shift.is_over && state->is_summoned.exchange(false)) {
         const CollectionsHeldOff held_off;
         park_if_ended([callback] {
             if (!call_unseen(callback)) PyErr_WriteUnraisable(callback);
         });
     }
+    park_if_ended([callback] { Py_XDECREF(callback); });
     PyGILState_Release(gil);
 }
 
@@ -109,18 +121,18 @@ Owned call_unseen(PyObject* function) {
 }
 
 void start(PyObject* callback) {
-    delivered_to = Py_NewRef(callback);  // Never released: a late delivery may be using the last.
+    set_callback(Owned(Py_NewRef(callback)));
     resume();
 }
 
 void stop() {
-    delivered_to = nullptr;
+    set_callback(nullptr);
     pause();
 }
 
 void resume() {
     const std::lock_guard lock(state->mutex);
-    if (state->shift || !delivered_to) return;
+    if (state->shift || !state->callback) return;
     errno_of([] {
         state->shift = std::make_shared<Shift>();
         const auto work = [own = state, shift = state->shift] { return run(*own, *shift); };
@@ -142,10 +154,7 @@ void pause() {
     if (saved) PyEval_RestoreThread(saved);
 }
 
-void forget_after_fork() {
-    state = new State;
-    delivered_to = nullptr;
-}
+void forget_after_fork() { state = new State; }
 
 void summon() {
     state->is_summoned = true;

@@ -47,6 +47,11 @@ void Housekeeper::pause() noexcept {
     task_.reset();
 }
 
+bool Housekeeper::lacks_thread() {
+    const std::lock_guard lock(control_mutex_);
+    return task_ && task_->wait(0);
+}
+
 void Housekeeper::run() {
     while (!stopping_) {
         format::publish(stream_.ring.header().heartbeat_ticks, clock::ticks());

@@ -20,6 +20,7 @@ public:
     // Without the thread, recording goes on with fewer clock points and more page faults.
     void resume() noexcept;
     void pause() noexcept;
+    bool lacks_thread();
 
 private:
     void run();

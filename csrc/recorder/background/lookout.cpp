@@ -34,6 +34,9 @@ void Lookout::look(int64_t now_ns) {
         courier::summon();
     }
     if (wakes_soon_.exchange(false) || stuck_breaker::look()) courier::summon();
+    if (stream_.ring.storage_error() && !std::exchange(has_told_storage_error_, true)) {
+        courier::summon();
+    }
     if (const uint32_t word = parents_word(); std::exchange(last_parents_word_, word) != word) {
         courier::summon();
     }

@@ -56,6 +56,7 @@ private:
     int64_t next_news_ns_ = 0;
     int64_t next_sample_ns_ = 0;
     uint32_t last_parents_word_ = 0;
+    bool has_told_storage_error_ = false;
 };
 
 }  // namespace distprof

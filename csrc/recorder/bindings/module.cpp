@@ -99,6 +99,14 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     module.def("after_fork_in_child", fork_warning::restore);
     module.def("idle_thread", add_idle_thread);
     module.def("is_tracing", [] { return threads::traced_epoch != threads::kNotTracing; });
+    module.def("storage_errno", [] {
+        const auto open = lifecycle::current();
+        return open ? open->stream->ring.storage_error() : 0;
+    });
+    module.def("lacks_thread", [] {
+        const auto open = lifecycle::current();
+        return open && open->housekeeper.lacks_thread();
+    });
     module.def("ticks", [] { return clock::ticks(); });
     module.def("mark", add_mark);
     module.def("fact", [](std::string_view fields) {

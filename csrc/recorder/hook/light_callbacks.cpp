@@ -52,8 +52,10 @@ DISTPROF_HOT bool enter(Frame frame, bool thrown) {
     const uint32_t name = thread->stack.log().name_of(frame);
     if (name == kLeftOutName) return true;
     thread->stack.log().short_functions->count_entry(name);
-    thread->stack.enter_under(thread->stack.shown_from(caller), frame, name, thrown,
-                              clock::ticks());
+    // Before the clock: under many callers that are off, this would make a short function look
+    // long.
+    const Frame shown_caller = thread->stack.shown_from(caller);
+    thread->stack.enter_under(shown_caller, frame, name, thrown, clock::ticks());
     return false;
 }
 

@@ -31,6 +31,13 @@ public:
     const OpenCall* end() const { return top_ + 1; }
     size_t depth() const { return static_cast<size_t>(top_ - storage_.get()); }
 
+    // 0 if no call is of that kind.
+    size_t depth_of_innermost(CallKind kind) const {
+        size_t index = depth();
+        while (index && storage_[index].kind != kind) --index;
+        return index;
+    }
+
     // When empty, this is a Python call with no frame, which spares the callbacks a test.
     OpenCall& top() const { return *top_; }
 

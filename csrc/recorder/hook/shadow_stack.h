@@ -126,11 +126,9 @@ public:
 
     // Closes whatever is open above the collection. False if no collection is open.
     bool return_to_collection(uint64_t now) {
-        const auto is_collection = [](const OpenCall& call) {
-            return call.kind == CallKind::kCollection;
-        };
-        if (std::none_of(calls_.begin(), calls_.end(), is_collection)) return false;
-        while (!is_collection(calls_.top())) close_top(now);
+        const size_t depth = calls_.depth_of_innermost(CallKind::kCollection);
+        if (!depth) return false;
+        while (calls_.depth() > depth) close_top(now);
         return true;
     }
 
@@ -234,11 +232,20 @@ private:
         }
     }
 
-    // Innermost first.
+    // Innermost first. It ends early at the innermost open Python call, whose callers are then
+    // trusted as they are for any other event. A repair in a deep stack is so as cheap as any.
     bool collect_chain(Frame frame) {
         chain_.clear();
+        trusted_calls_ = 0;
+        const size_t depth = calls_.depth_of_innermost(CallKind::kPython);
         try {
-            for (; frame; frame = Frames::caller(frame)) chain_.push_back(frame);
+            for (; frame; frame = Frames::caller(frame)) {
+                chain_.push_back(frame);
+                if (depth && belongs_to(calls_.begin()[depth - 1], frame)) {
+                    trusted_calls_ = depth - 1;
+                    break;
+                }
+            }
         } catch (const std::bad_alloc&) {
             return false;
         }
@@ -252,9 +259,10 @@ private:
 
     // The chain may hold frames between the open calls, such as delegating generators.
     Match match_chain() const {
-        Match match{0, chain_.size()};
+        Match match{trusted_calls_, chain_.size()};
         Frame frame = nullptr;
-        for (const OpenCall& call : calls_) {
+        for (; match.kept_calls < calls_.depth(); ++match.kept_calls) {
+            const OpenCall& call = calls_.begin()[match.kept_calls];
             if (call.kind == CallKind::kPython) {
                 size_t index = match.unseen_frames;
                 while (index && !belongs_to(call, chain_[index - 1])) --index;
@@ -264,7 +272,6 @@ private:
             } else if (!is_running_under(call, frame)) {
                 break;
             }
-            ++match.kept_calls;
         }
         return match;
     }
@@ -285,6 +292,7 @@ private:
     OpenCalls calls_;
     Log log_;
     std::vector<Frame> chain_;
+    size_t trusted_calls_ = 0;  // The outermost open calls, which lie beyond the chain.
 };
 
 }  // namespace distprof

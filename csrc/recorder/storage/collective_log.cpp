@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "recorder/background/background_task.h"
+
 namespace distprof {
 namespace {
 
@@ -21,7 +23,8 @@ bool is_unfinished(const format::Collective& collective) {
 CollectiveLog::CollectiveLog(std::string path, size_t capacity_bytes, const Ring& ring)
     : path_(std::move(path)),
       ring_(ring),
-      capacity_slots_(std::max(kFirstSlots, capacity_bytes / sizeof(format::Collective))) {}
+      capacity_slots_(std::clamp(capacity_bytes / sizeof(format::Collective), kFirstSlots,
+                                 format::kMostCollectives)) {}
 
 format::CollectivesHeader& CollectiveLog::header() const {
     return *reinterpret_cast<format::CollectivesHeader*>(file_->data());
@@ -31,15 +34,18 @@ format::Collective* CollectiveLog::slots() const {
     return reinterpret_cast<format::Collective*>(file_->data() + collective_offset(0));
 }
 
-bool CollectiveLog::open() noexcept try {
-    if (!file_ && capacity_slots_) {
-        file_.emplace(path_, collective_offset(kFirstSlots), collective_offset(capacity_slots_));
+bool CollectiveLog::open() noexcept {
+    if (file_ || !capacity_slots_) return capacity_slots_;
+    const int error = errno_of([this] {
+        file_.emplace(path_, collective_offset(kFirstSlots), collective_offset(capacity_slots_),
+                      MappedFile::Growth::kPolite);
         format::publish(header().magic, format::kCollectivesMagic);
+    });
+    if (error) {
+        ring_.note_storage_error(error);
+        capacity_slots_ = 0;
     }
-    return capacity_slots_;
-} catch (const std::exception&) {
-    capacity_slots_ = 0;
-    return false;
+    return !error;
 }
 
 // One that hangs is the one that matters most, however many others pass meanwhile.
@@ -55,11 +61,14 @@ std::optional<size_t> CollectiveLog::take_finished(SlotQueue& queue) noexcept {
 size_t CollectiveLog::take_slot(bool is_standby) noexcept {
     const size_t in_use = header().slots_in_use;
     if (in_use < capacity_slots_) {
-        if (collective_offset(in_use + 1) <= file_->reserved_bytes() ||
-            !file_->reserve(collective_offset(std::min(2 * in_use, capacity_slots_)))) {
+        const bool has_room = collective_offset(in_use + 1) <= file_->reserved_bytes();
+        const int error =
+            has_room ? 0 : file_->reserve(collective_offset(std::min(2 * in_use, capacity_slots_)));
+        if (!error) {
             format::publish(header().slots_in_use, in_use + 1);
             return in_use;
         }
+        ring_.note_storage_error(error);
         capacity_slots_ = in_use;
     }
     if (!is_standby || standby_slots_.size() >= in_use / kSlotsPerStandbySlot) {

@@ -5,14 +5,20 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <system_error>
+#include <cstdint>
+
+#include "recorder/background/background_task.h"
+#include "recorder/storage/plain_file.h"
 
 namespace distprof {
 namespace {
+
+constexpr size_t kAddressesPerMappedByte = 32;
 
 int allocate(int descriptor, size_t from, size_t to) {
     // Past the limit the kernel sends SIGXFSZ, which could kill the program.
@@ -36,31 +42,63 @@ void write_zeros(int descriptor, size_t from, size_t to) {
     }
 }
 
+bool would_crowd_disk(int descriptor, size_t from, size_t to) {
+    struct statvfs disk{};
+    // Some file systems report no size.
+    return fstatvfs(descriptor, &disk) == 0 && disk.f_blocks &&
+           disk.f_bavail * disk.f_frsize < (to - from) + to;
+}
+
+size_t most_bytes_to_map() {
+    rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) ? SIZE_MAX : limit.rlim_cur / kAddressesPerMappedByte;
+}
+
+// If the program has every descriptor in use, a thread with a table of its own still finds one.
+template <class Function>
+int with_descriptor(Function function) noexcept {
+    int error = function();
+    if (error != EMFILE) return error;
+    errno_of([&] {
+        const BackgroundTask task("distprof", [&] { return error = function(); });
+        while (!task.wait(1)) continue;
+    });
+    return error;
+}
+
 }  // namespace
 
-MappedFile::MappedFile(std::string path, size_t initial_bytes, size_t capacity_bytes)
-    : path_(std::move(path)), capacity_bytes_(capacity_bytes) {
+MappedFile::MappedFile(std::string path, size_t initial_bytes, size_t capacity_bytes, Growth growth)
+    : path_(std::move(path)),
+      capacity_bytes_(std::max(initial_bytes, std::min(capacity_bytes, most_bytes_to_map()))),
+      growth_(growth) {
+    if (const int error = with_descriptor([&] { return create(initial_bytes); }))
+        throw_errno(error);
+}
+
+int MappedFile::create(size_t bytes) noexcept {
     const int descriptor = open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (descriptor < 0) throw std::system_error(errno, std::generic_category());
+    if (descriptor < 0) return errno;
     flock(descriptor, LOCK_SH | LOCK_NB);  // Some file systems have no locks; record anyway.
 
     struct stat status{};
-    int error = fstat(descriptor, &status) ? errno : allocate(descriptor, 0, initial_bytes);
+    int error = fstat(descriptor, &status) ? errno : allocate(descriptor, 0, bytes);
     void* address = MAP_FAILED;
     if (!error) {
-        address = mmap(nullptr, capacity_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+        address = mmap(nullptr, capacity_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
         if (address == MAP_FAILED) error = errno;
     }
     close(descriptor);
     if (error) {
         unlink(path_.c_str());
-        throw std::system_error(error, std::generic_category());
+        return error;
     }
-    madvise(address, capacity_bytes, MADV_DONTFORK);
+    madvise(address, capacity_bytes_, MADV_DONTFORK);
     data_ = static_cast<char*>(address);
     device_ = status.st_dev;
     inode_ = status.st_ino;
-    reserved_bytes_ = initial_bytes;
+    reserved_bytes_ = bytes;
+    return 0;
 }
 
 MappedFile::~MappedFile() { munmap(data_, capacity_bytes_); }
@@ -79,13 +117,19 @@ int MappedFile::reopen() const noexcept {
 
 int MappedFile::reserve(size_t bytes, Pages pages) noexcept {
     if (bytes <= reserved_bytes()) return 0;
-    if (bytes > capacity_bytes_) return EFBIG;
+    if (bytes > capacity_bytes_) return ENOMEM;
     const std::lock_guard lock(resize_mutex_);
     if (bytes <= reserved_bytes() || released_) return 0;
+    return with_descriptor([&] { return grow(bytes, pages); });
+}
+
+int MappedFile::grow(size_t bytes, Pages pages) noexcept {
     const int descriptor = reopen();
     if (descriptor < 0) return errno;
-    const int error = allocate(descriptor, reserved_bytes(), bytes);
-    if (!error && pages == Pages::kCached) write_zeros(descriptor, reserved_bytes(), bytes);
+    const size_t from = reserved_bytes();
+    const bool is_refused = growth_ == Growth::kPolite && would_crowd_disk(descriptor, from, bytes);
+    const int error = is_refused ? ENOSPC : allocate(descriptor, from, bytes);
+    if (!error && pages == Pages::kCached) write_zeros(descriptor, from, bytes);
     close(descriptor);
     if (!error) reserved_bytes_.store(bytes, std::memory_order_release);
     return error;

@@ -16,8 +16,12 @@ constexpr size_t kSmallestPageBytes = 4096;
 // shared flock, which tells other processes that this one is alive. A forked child gets neither.
 class MappedFile {
 public:
-    // Throws std::system_error.
-    MappedFile(std::string path, size_t initial_bytes, size_t capacity_bytes);
+    // A polite file grows only while it leaves as much disk free as it takes.
+    enum class Growth { kAsNeeded, kPolite };
+
+    // Under a limit on the address space, it may get less capacity. Throws std::system_error.
+    MappedFile(std::string path, size_t initial_bytes, size_t capacity_bytes,
+               Growth growth = Growth::kAsNeeded);
     ~MappedFile();
     MappedFile(const MappedFile&) = delete;
     MappedFile& operator=(const MappedFile&) = delete;
@@ -42,10 +46,13 @@ public:
     void release(size_t final_bytes) noexcept;
 
 private:
+    int create(size_t bytes) noexcept;
+    int grow(size_t bytes, Pages pages) noexcept;
     int reopen() const noexcept;
 
     const std::string path_;
     const size_t capacity_bytes_;
+    const Growth growth_;
     char* data_ = nullptr;
     dev_t device_ = 0;
     ino_t inode_ = 0;

@@ -9,7 +9,9 @@ namespace {
 // A share for each kind, so that a flood of names cannot crowd out the clock.
 constexpr size_t kShareBytes = 32 << 20;
 constexpr size_t kCapacityBytes = 4 * kShareBytes;
-constexpr size_t kInitialBytes = 16 << 10;
+// Only facts may use the file's end, so that a full disk leaves room for the exception it causes.
+constexpr size_t kSpareBytes = 8 << 10;
+constexpr size_t kInitialBytes = kSpareBytes + (16 << 10);
 constexpr size_t kLargestStepBytes = 1 << 20;
 
 format::NotesHeader& header_of(const MappedFile& file) {
@@ -23,16 +25,18 @@ Notes::Notes(std::string path) : file_(std::move(path), kInitialBytes, kCapacity
     format::publish(header_of(file_).magic, format::kNotesMagic);
 }
 
-bool Notes::append(format::NoteKind kind, std::string_view head, std::string_view tail) noexcept {
+int Notes::append(format::NoteKind kind, std::string_view head, std::string_view tail) noexcept {
     const format::NoteHeader note{kind, static_cast<uint32_t>(head.size() + tail.size())};
     const size_t bytes = sizeof note + head.size() + tail.size();
 
     const std::lock_guard lock(mutex_);
     size_t& share_used = bytes_by_kind_[static_cast<size_t>(kind)];
-    if (share_used + bytes > kShareBytes) return false;
+    if (share_used + bytes > kShareBytes) return kShareIsUsed;
     const size_t end = used_bytes_ + bytes;
-    if (end > file_.reserved_bytes()) {
-        if (file_.reserve(end + std::min(end, kLargestStepBytes))) return false;
+    if (end + kSpareBytes > file_.reserved_bytes()) {
+        const int error = file_.reserve(end + kSpareBytes + std::min(end, kLargestStepBytes));
+        if (error && (kind != format::NoteKind::kFact || end > file_.reserved_bytes()))
+            return error;
         // Nothing here reads them again. The header's page stays.
         if (used_bytes_ > kLargestStepBytes) file_.drop_pages(1, used_bytes_ - 1);
     }
@@ -43,7 +47,7 @@ bool Notes::append(format::NoteKind kind, std::string_view head, std::string_vie
     share_used += bytes;
     used_bytes_ = end;
     format::publish(header_of(file_).used_bytes, end);
-    return true;
+    return 0;
 }
 
 void Notes::release() noexcept {

@@ -19,8 +19,9 @@ class Notes {
 public:
     explicit Notes(std::string path);
 
-    // False if this kind has used its share, or the file cannot grow.
-    bool append(format::NoteKind kind, std::string_view head, std::string_view tail = {}) noexcept;
+    static constexpr int kShareIsUsed = -1;
+    // Returns 0, kShareIsUsed, or an errno value if the file cannot grow.
+    int append(format::NoteKind kind, std::string_view head, std::string_view tail = {}) noexcept;
 
     void release() noexcept;
 

@@ -19,6 +19,8 @@ constexpr size_t kDropBatchChunks = 64;
 constexpr size_t kPrepareBatchChunks = 16;
 constexpr size_t kMostStandbyChunks = 64;
 constexpr size_t kChunksPerStandbyChunk = 8;  // In a small ring.
+// On a full disk only these are reused, so that the recording still shows where the job is.
+constexpr size_t kFewestWorkingChunks = 3, kMostWorkingChunks = 64, kChunksPerWorkingChunk = 8;
 // Going no further back keeps old calls from staying for long. It wastes one chunk in this many.
 constexpr size_t kChunksSearchedForRoom = 64;
 
@@ -29,7 +31,8 @@ size_t chunks_in(size_t bytes) {
 }  // namespace
 
 Ring::Ring(std::string path, size_t capacity_bytes, uint64_t start_ticks, Doorbell& running_low)
-    : file_(std::move(path), chunk_offset(1), chunk_offset(chunks_in(capacity_bytes))),
+    : file_(std::move(path), chunk_offset(1), chunk_offset(chunks_in(capacity_bytes)),
+            MappedFile::Growth::kPolite),
       running_low_(running_low),
       capacity_chunks_(chunks_in(capacity_bytes)) {
     header().version = format::kVersion;
@@ -45,9 +48,13 @@ size_t Ring::lead_chunks() const {
 size_t Ring::reserved_chunks() const { return chunks_in(file_.reserved_bytes()); }
 
 void Ring::stop_growing(int error) {
-    format::publish(header().storage_errno, error);
+    note_storage_error(error);
     // Descriptors come back; disk seldom does, and asking again would compete with the program.
     if (error != EMFILE && error != ENFILE) capacity_chunks_ = reserved_chunks();
+    if (error != ENOSPC && error != EDQUOT) return;
+    const size_t working = std::clamp(capacity_chunks_ / kChunksPerWorkingChunk,
+                                      kFewestWorkingChunks, kMostWorkingChunks);
+    kept_chunks_ = capacity_chunks_ - std::min(capacity_chunks_, working);
 }
 
 size_t Ring::offset_in_file(const format::Chunk* chunk) const {
@@ -94,8 +101,12 @@ Ring::Lease Ring::take(Queue& queue, size_t index) {
 
 format::Chunk* Ring::recycle(Queue& queue) {
     if (queue.empty()) return nullptr;
-    const Lease oldest = take(queue, 0);
-    if (&queue == &retired_) count(format::Loss::kOverwrittenCall, oldest.calls);
+    const bool is_loss = &queue == &retired_;
+    const size_t index = is_loss ? std::min(kept_chunks_, queue.size() - 1) : 0;
+    const Lease oldest = take(queue, index);
+    if (is_loss)
+        count(index ? format::Loss::kCallWithoutDisk : format::Loss::kOverwrittenCall,
+              oldest.calls);
     format::publish(oldest.chunk->header.generation, 0);
     // No new content may become visible under the old generation.
     __atomic_thread_fence(__ATOMIC_RELEASE);

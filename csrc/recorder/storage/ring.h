@@ -26,6 +26,12 @@ public:
                            static_cast<uint64_t>(amount), __ATOMIC_RELAXED);
     }
 
+    // Why one of the stream's files could not be made, or could not grow. 0 if all is well.
+    int storage_error() const {
+        return static_cast<int>(__atomic_load_n(&header().storage_errno, __ATOMIC_RELAXED));
+    }
+    void note_storage_error(int error) const { format::publish(header().storage_errno, error); }
+
     uint64_t next_generation() { return ++generation_; }
 
     format::Level level() const {
@@ -78,6 +84,7 @@ private:
     std::mutex mutex_;
     size_t capacity_chunks_;
     size_t chunks_in_use_ = 0;
+    size_t kept_chunks_ = 0;  // Once the disk is full, this many of the oldest are never recycled.
     size_t prepared_fresh_ = 0;    // Chunks below this index have been faulted in.
     size_t prepared_retired_ = 0;  // So have this many at the front of retired_.
     size_t dropped_retired_ = 0;   // drop_behind() has seen to this many.

@@ -1,5 +1,7 @@
 #include "recorder/storage/stream.h"
 
+#include <unistd.h>
+
 #include "recorder/clock.h"
 
 namespace distprof {
@@ -11,8 +13,11 @@ std::atomic<uint32_t> last_epoch{0};
 
 }  // namespace
 
-Stream::Stream(const std::string& path_stem, size_t buffer_bytes)
-    : Stream(path_stem, buffer_bytes, clock::take_point()) {}
+Stream::Stream(const std::string& path_stem, size_t buffer_bytes) try
+    : Stream(path_stem, buffer_bytes, clock::take_point()) {
+} catch (const std::exception&) {
+    unlink((path_stem + ".notes").c_str());  // There was room for the first file only.
+}
 
 Stream::Stream(const std::string& path_stem, size_t buffer_bytes, const format::ClockPoint& start)
     : epoch(++last_epoch),
@@ -26,9 +31,11 @@ Stream::Stream(const std::string& path_stem, size_t buffer_bytes, const format::
 }
 
 bool Stream::add_note(format::NoteKind kind, std::string_view head, std::string_view tail) {
-    const bool added = notes.append(kind, head, tail);
-    if (!added) ring.count(format::Loss::kDroppedNote);
-    return added;
+    const int error = notes.append(kind, head, tail);
+    if (!error) return true;
+    ring.count(format::Loss::kDroppedNote);
+    if (error != Notes::kShareIsUsed) ring.note_storage_error(error);
+    return false;
 }
 
 uint32_t Stream::name_id(format::NameKind kind, std::string_view function, std::string_view file,

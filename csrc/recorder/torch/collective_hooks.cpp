@@ -62,6 +62,8 @@ void safely(Step step) {
         in_python("report", error.value());
     } catch (const py::builtin_exception& error) {
         in_python("report", py::handle(PyExc_TypeError)(error.what()));
+    } catch (const std::bad_alloc&) {
+        in_python("report", py::handle(PyExc_MemoryError)());
     }
 }
 

@@ -46,6 +46,12 @@ def follow_parent(calls_path: bytes, /) -> None: ...
 def parents_word() -> int:
     """0 if there is no parent to follow."""
 
+def storage_errno() -> int:
+    """Why one of the stream's files cannot grow, or 0. The courier calls when there is a reason."""
+
+def lacks_thread() -> bool:
+    """Whether the background thread could not be started."""
+
 def request() -> bytes:
     """What the recording's request file last held."""
 

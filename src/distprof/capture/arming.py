@@ -54,7 +54,7 @@ def _begin(origin: str) -> None:
             messages.warn(warning)
     if recording.seat and recording.ends_in_trace:
         recording.seat.options = options.helper_values()
-        recording.stand_by()
+        recording.engage_understudy()
     watch = helpers.HangWatch(recording.folder, recording.output_file, options)
     try:
         with session.lock:
@@ -79,7 +79,7 @@ def _finish(recording: Recording, options: Options, watch: helpers.HangWatch, ow
         if recording.ends_in_trace:
             _write_trace(recording, options)
     except Exception as error:
-        messages.warn(f"no trace was written. {error} {recording.export_advice}")
+        messages.warn(recording.explain(error))
     except KeyboardInterrupt:
         return  # The helper has had it too, and says what to do.
 

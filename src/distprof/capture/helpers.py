@@ -50,7 +50,7 @@ def wrap_up(options: Options, *arguments: object) -> None:
         os.waitpid(pid, 0)
 
 
-def start_standby(marker: str, seat_file: str, *arguments: str) -> None:
+def start_understudy(marker: str, seat_file: str, *arguments: str) -> None:
     """It is neither the rank's child nor in its session, so no wait or kill reaches it."""
     program = [sys.executable, "-I", "-S", understudy.__file__, seat_file, str(os.getpid())]
     if _can_run_python():

@@ -6,6 +6,8 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from _typeshed import StrPath
 
 
@@ -18,6 +20,16 @@ class suppress:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         return isinstance(error, self._kinds)
+
+
+def run_all(*steps: Callable[[], object] | None) -> None:
+    """An exception in one, such as from Ctrl-C, is raised once the rest have run."""
+    if steps:
+        try:
+            if step := steps[0]:
+                step()
+        finally:
+            run_all(*steps[1:])
 
 
 def read_bytes(path: StrPath) -> bytes:

@@ -20,12 +20,13 @@ _EVENTS = "monitoring_events" if sys.version_info >= (3, 12) else "profile_event
 # Each comes after its package and those that it imports. One that is missing here is imported as
 # usual. A name that ends with a dot is a package's.
 TO_JOIN = f"""
-    layout messages errors
+    layout write_signals errors messages regular_files
     capture.storage. capture.windows. capture.ranks. capture.watching. capture.communication.
     capture.profiler. capture.marking. capture.events.
     capture.storage.file_server capture.windows.plan capture.ticket capture.children
     capture.ranks.rank capture.facts capture.watching.after_import capture.watching.call_after
     capture.watching.deaths capture.communication.collectives capture.storage.family
+    capture.storage.shortages
     capture.watching.loader_workers capture.profiler.torch_files capture.marking.mark_records
     capture.profiler.torch_callbacks capture.profiler.torch_budget capture.profiler.torch_keeper
     capture.profiler.torch_events capture.windows.demand capture.events.tool_ids

@@ -7,12 +7,12 @@ import atexit
 import os
 import sys
 
-from distprof import layout, messages
-from distprof.capture import _recorder, children, facts
+from distprof import layout, messages, write_signals
+from distprof.capture import _recorder, children, facts, lean
 from distprof.capture.communication import collectives
 from distprof.capture.profiler import torch_events
 from distprof.capture.ranks import rank
-from distprof.capture.storage import family
+from distprof.capture.storage import family, shortages
 from distprof.capture.ticket import Ticket
 from distprof.capture.watching import deaths, loader_workers
 from distprof.capture.watching.after_import import AfterImport
@@ -48,7 +48,7 @@ class Session:
         self._director = None if is_launcher else Director(ticket, lock, self._may_launch)
         try:
             self._open_stream(ticket.parent_stream, origin)
-        except OSError:
+        except Exception:
             if self._director:
                 self._director.remove_hooks()
             raise
@@ -66,6 +66,9 @@ class Session:
         if self._joined and not self.ticket.is_open():
             joined, self._joined = self._joined, None
             self._let_go(joined)
+            # Its children would only say the same.
+            if not self._has_parent and self.ticket.is_folder_gone():
+                messages.warn(f"{self.ticket.folder} was deleted or moved, so tracing has stopped.")
 
     def retain(self, plan: Plan) -> Demand:
         self._users += 1
@@ -118,7 +121,9 @@ class Session:
             running,
             local.native if local else None,
         )
+        self._has_parent = bool(parent_stream)
         facts.note_process(parent_stream, origin)
+        shortages.warn_if_without_thread()
         if local:
             local.start(self._owner_pid == os.getpid())
         if self.ticket.seat_id:
@@ -138,7 +143,7 @@ class Session:
             return False
         try:
             self._open_stream(self.stream, "fork")
-        except OSError as error:
+        except Exception as error:
             warn_untraced(error)
             return False
         family.note_exit_of_forked_child()
@@ -157,27 +162,24 @@ class Session:
         return True
 
     def _end(self) -> None:
-        if self._director:
-            self._director.stop()
-        collectives.catch_up(self.ticket.stop_timeout)
-        collectives.settle()
-        _recorder.stop()
-        if self._director:
-            self._director.remove_hooks()
-        if self._torch_import:
-            self._torch_import.cancel()
-        collectives.stop()
-        facts.note_rank()  # The program may have set the variables itself.
-        self._invitation.withdraw()
-        facts.note_thread_names()
-        try:
-            torch_events.unwatch()
-        finally:
-            _recorder.close()
-            if self._mirror:
-                self._mirror.finish(self._owner_pid == os.getpid())
-            if self._owner_pid == os.getpid():
-                self.ticket.close()
+        director, mirror, is_owner = self._director, self._mirror, self._owner_pid == os.getpid()
+        lean.run_all(
+            director.stop if director else None,
+            lambda: collectives.catch_up(self.ticket.stop_timeout),
+            collectives.settle,
+            _recorder.stop,
+            director.remove_hooks if director else None,
+            self._torch_import.cancel if self._torch_import else None,
+            collectives.stop,
+            facts.note_rank,  # The program may have set the variables itself.
+            self._invitation.withdraw,
+            facts.note_thread_names,
+            torch_events.unwatch,
+            lambda: shortages.warn_if_files_cannot_grow(self.ticket.folder),
+            _recorder.close,
+            (lambda: mirror.finish(is_owner)) if mirror else None,
+            self.ticket.close if is_owner else None,
+        )
 
 
 def running() -> Session | None:
@@ -213,7 +215,8 @@ def _mirror_for(ticket: Ticket, stream: str) -> Mirror | None:
         return None
     from distprof.capture.storage import mirror
 
-    return mirror.for_stream(ticket, stream)
+    with write_signals.ignored():
+        return mirror.for_stream(ticket, stream)
 
 
 def _after_fork_in_child() -> None:

@@ -48,9 +48,13 @@ class Ticket:
 
     def is_open(self) -> bool:
         """False once the run has ended, even if a newer recording has taken the folder's name."""
-        if self.is_mirrored:
-            return self.server.may_exist(self.open_marker)
-        return os.path.exists(self.open_marker)
+        return self._may_exist(self.open_marker)
+
+    def is_folder_gone(self) -> bool:
+        return not self._may_exist(self.folder)
+
+    def _may_exist(self, path: str) -> bool:
+        return self.server.may_exist(path) if self.is_mirrored else os.path.exists(path)
 
     def is_reachable(self) -> bool:
         """False if the recording's file server has been silent for stop_timeout."""

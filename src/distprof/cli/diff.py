@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
-from distprof import messages, option_values
+from distprof import messages, option_values, portable_json
 from distprof.analysis.speed.changes import changes_between
 from distprof.analysis.speed.findings import duration
 from distprof.cli import tables
@@ -47,7 +46,7 @@ def main(arguments: list[str]) -> int:
         messages.warn(f"{problem}, so whole runs are compared.")
     answer = changes_between(before, after)
     percent = 100 * (answer["after_seconds"] / max(answer["before_seconds"], 1e-9) - 1)
-    messages.show([json.dumps(answer)] if parsed.json else _lines(answer, percent))
+    messages.show([portable_json.dumps(answer)] if parsed.json else _lines(answer, percent))
     if parsed.threshold is not None and percent > parsed.threshold:
         messages.say(f"{percent:.1f}% slower, which is over the threshold of {parsed.threshold:g}%")
         return _TOO_SLOW_STATUS

@@ -7,10 +7,12 @@ from distprof.capture.storage import mirror
 from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser, checked
 from distprof.errors import InputError
-from distprof.export.summary import print_summary, shown_path, warn_of_losses
+from distprof.export.summary import print_summary, shown_path
 from distprof.export.writer import write_trace
 from distprof.options import BY_NAME, Given, Options
 from distprof.timeline import cuts
+from distprof.timeline.json_traces.torch_file import TorchFile
+from distprof.timeline.losses import about_losses
 from distprof.timeline.model import Timeline
 
 _USAGE = "distprof export [INPUT...] [-o FILE] [--per-rank DIR] [--ranks 0,2-3] [--steps A:B] ..."
@@ -63,7 +65,7 @@ def main(arguments: list[str]) -> int:
     ranks, steps, last = parsed.kept_ranks, parsed.kept_steps, parsed.kept_last
     output = Path(Options(given).output_file)
     merges = not parsed.per_rank or parsed.output_file is not None
-    if merges and output.exists() and any(p.exists() and output.samefile(p) for p in inputs):
+    if merges and _is_input(output, inputs):
         parser.error(f"{output} is an input and would be replaced; choose another with -o")
 
     timeline = Timeline.read(inputs, output if merges else None)
@@ -85,6 +87,19 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
+def _is_input(output: Path, inputs: list[Path]) -> bool:
+    """In a folder that is given, only an earlier export may be replaced."""
+    if not output.is_file():
+        return False
+    if any(each.exists() and output.samefile(each) for each in inputs):
+        return True
+    try:
+        is_inside = any(each.resolve() in output.resolve().parents for each in inputs)
+        return is_inside and not TorchFile(output).is_ours
+    except InputError:
+        return False  # It is no trace.
+
+
 def _export_ranks(timeline: Timeline, folder: Path, options: Options, cut: cuts.Cut) -> None:
     from distprof.export.per_rank import write_ranks  # It loads NumPy, which takes a while.
 
@@ -92,9 +107,8 @@ def _export_ranks(timeline: Timeline, folder: Path, options: Options, cut: cuts.
     if not options.quiet:
         count = len(written.paths)
         messages.say(f"wrote {count:,} file{'s' * (count != 1)} to {shown_path(folder)}")
-    for warning in dict.fromkeys(written.warnings):
+    for warning in dict.fromkeys([*written.warnings, *about_losses(written.losses)]):
         messages.warn(warning)
-    warn_of_losses(written.losses)
 
 
 def _filters_given(given: Given) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from distprof import messages
+from distprof import messages, portable_json
 from distprof.analysis.speed.findings import duration
 from distprof.analysis.speed.job import Job
 from distprof.analysis.speed.report import Report, notes_on, report_of, scope_of
@@ -18,6 +17,7 @@ from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser
 from distprof.page.document import check_page_path, write_page
 from distprof.timeline import cuts
+from distprof.timeline.losses import about_damage
 from distprof.timeline.model import Timeline
 
 _USAGE = "distprof report [INPUT...] [--json] [--html FILE]"
@@ -45,10 +45,9 @@ def main(arguments: list[str]) -> int:
     )
     if page:
         check_page_path(page, inputs)
-    job, warnings = _read_job(inputs, has_call_trees=bool(page))
-    report = report_of(job)
+    job, report, warnings = _analyse(inputs, has_call_trees=bool(page))
     # First, so that a page which cannot be written does not cost the answer.
-    messages.show([json.dumps(report)] if parsed.json else lines_of(report))
+    messages.show([portable_json.dumps(report)] if parsed.json else lines_of(report))
     if page:
         write_page(page, job, report, inputs, [*warnings, *notes_on(report)])
         messages.say(f"wrote {page}")
@@ -56,14 +55,14 @@ def main(arguments: list[str]) -> int:
 
 
 def read_report(inputs: Sequence[Path]) -> Report:
-    return report_of(_read_job(inputs, has_call_trees=False)[0])
+    return _analyse(inputs, has_call_trees=False)[1]
 
 
 def lines_of(report: Report) -> list[str]:
     return [*_findings(report), *_sections(report)]
 
 
-def _read_job(inputs: Sequence[Path], has_call_trees: bool) -> tuple[Job, list[str]]:
+def _analyse(inputs: Sequence[Path], has_call_trees: bool) -> tuple[Job, Report, list[str]]:
     """It prints the warnings too."""
     timeline = Timeline.read(inputs)
     cut = cuts.to_windows(timeline)
@@ -72,9 +71,11 @@ def _read_job(inputs: Sequence[Path], has_call_trees: bool) -> tuple[Job, list[s
         if (count := file.unreadable_events - file.is_cut_short) > 0:
             warnings.append(f"{count:,} of the events in {file.path} could not be read.")
     job = Job(timeline, cut, has_call_trees)
-    for warning in (warnings := warnings + job.warnings):
+    report = report_of(job)
+    warnings += [*job.warnings, *about_damage(timeline.all_losses)]
+    for warning in warnings:
         messages.warn(warning)
-    return job, warnings
+    return job, report, warnings
 
 
 def _time(seconds: float | None) -> str:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from distprof import messages
+from distprof import messages, portable_json
 from distprof.analysis import phrases
 from distprof.analysis.health.activity import Activity, Thread
 from distprof.analysis.health.status import HANG_SECONDS, Status, status_of
@@ -40,7 +39,7 @@ def main(arguments: list[str]) -> int:
     for warning in status.warnings:
         messages.warn(warning)
     if parsed.json:
-        messages.show([json.dumps(_as_json(status))])
+        messages.show([portable_json.dumps(_as_json(status))])
     else:
         messages.show([*status.verdict.lines, *_details(status)])
     return 0

@@ -100,7 +100,9 @@ class Feeder:
         target.name_lookups.append(process.thread_name)
         if error_number := process.calls.storage_errno % 2**31:
             cause = os.strerror(error_number)
-            self.warnings.add(f"the recording could not grow ({cause}), so its oldest calls went.")
+            self.warnings.add(
+                f"the recording could not grow ({cause}), so it is smaller than buffer_size allows."
+            )
         if process.lacks_torch_events(functions):
             self._lose("forks_without_torch_events", target)
 

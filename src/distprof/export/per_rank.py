@@ -1,11 +1,13 @@
 """Writes a file for each rank as torch.profiler would, for tools such as HolisticTraceAnalysis."""
 
+import contextlib
 import dataclasses
 import json
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from distprof.errors import OutputError
 from distprof.export import destination
@@ -90,9 +92,10 @@ def _write_rank(
     write: Callable[[memoryview], object],
 ) -> None:
     surroundings = files[0].trace().surroundings() if files else ""
-    group = {"rank": rank, "world_size": world_size} | object_in(surroundings, "distributedInfo")
+    group = {"rank": rank, "world_size": world_size}
+    group |= _portable(object_in(surroundings, "distributedInfo"))
     header = {"schemaVersion": 1, "distributedInfo": group | {"rank": rank}}
-    header |= {key: value for key in _KEYS_COPIED if (value := value_in(surroundings, key))}
+    header |= _portable({key: v for key in _KEYS_COPIED if (v := value_in(surroundings, key))})
     header |= {"displayTimeUnit": "ms", "baseTimeNanoseconds": base_ns}
     write(memoryview(json.dumps(header).removesuffix("}").encode() + b',\n"traceEvents": ['))
 
@@ -112,6 +115,16 @@ def _write_rank(
                 last_flow_id = columns.chosen().write(labels, base_ns, last_flow_id, write_events)
                 del columns  # Or its trace would be held while the next is read.
     write(memoryview(b"\n]}\n"))
+
+
+def _portable(members: dict[str, Any]) -> dict[str, Any]:
+    """Without any that holds NaN or half a surrogate pair, which only Python would read."""
+    kept = {}
+    for key, value in members.items():
+        with contextlib.suppress(ValueError, RecursionError):
+            json.dumps([key, value], allow_nan=False, ensure_ascii=False).encode()
+            kept[key] = value
+    return kept
 
 
 def _as_torch_names_it(category: str, name: str) -> Label:

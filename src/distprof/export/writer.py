@@ -1,14 +1,13 @@
 """Writes a timeline as a trace, within max_events."""
 
 import itertools
-import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import distprof
-from distprof import rank_sets
+from distprof import portable_json, rank_sets
 from distprof.export import contents, destination
 from distprof.export.feeder import Feeder, estimate
 from distprof.export.progress import Progress
@@ -68,7 +67,7 @@ def write_trace(
         slices, unfinished_slices = counts.pop("slices"), counts.pop("unfinished_slices")
         named_losses = dict(sorted((losses + Counter(counts)).items()))
         summary = _summary(timeline, origin_ns, feeder, named_losses)
-        output.finish(feeder.tracks.names(output), _to_json(summary))
+        output.finish(feeder.tracks.names(output), portable_json.dumps(summary).encode())
 
     if cut.shares and not feeder.treatments.has_included_any:
         patterns = ", ".join(options.include_files)
@@ -149,7 +148,3 @@ def _summary(
         "own_files": sorted(feeder.own_files),
         "losses": losses,
     }
-
-
-def _to_json(value: object) -> bytes:
-    return json.dumps(value).encode()

@@ -50,6 +50,8 @@ def trace(
     chosen = Options(Given({"output_file": output_file, **options}))
     if chosen.log_torch:
         torch_events.require_torch()
+    if chosen.hang_timeout:
+        messages.warn("hang_timeout does nothing under Ray, whose workers each record alone.")
     settings = _settings_of(trainer)
     untraced: Any = trainer
 
@@ -138,7 +140,7 @@ def _finish(recording: Recording, roster: Roster | None, options: Options) -> No
         transfer.fetch_all(own, recording.path, options.stop_timeout)
     finally:
         is_empty = not any(recording.path.glob("*" + layout.CALLS_SUFFIX))
-        if is_empty:  # At the next run it would push out the last real recording.
+        if is_empty:
             shutil.rmtree(recording.path, ignore_errors=True)
     if not is_empty:
         ending.write(recording.path, recording.output, options)

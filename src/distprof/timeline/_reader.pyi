@@ -7,6 +7,8 @@ _TrackKind: TypeAlias = Literal[
 ]
 
 FORMAT_VERSION: int
+LARGEST_COUNT: int
+MOST_COLLECTIVES: int
 OPERATIONS: list[str]
 END_SOURCES: list[str]
 SAMPLED_THREAD: int
@@ -22,7 +24,11 @@ IGNORE_FILTERS: int
 PLUMBING: int
 SHOW_SAMPLES: int
 
+# A thread's id, last ticks, open calls, the ticks of recent entries by name id, and any damage.
+OpenStack: TypeAlias = tuple[int, int, list[tuple[int, int, bool]], dict[int, int], bool]
+
 class BadInput(Exception): ...
+class NewerFormat(BadInput): ...
 
 class OpenFile:
     descriptor: int
@@ -47,17 +53,14 @@ class CallsFile:
     def thread_names(self) -> list[tuple[int, bool, int, bytes]]:
         """A thread's id, whether the name is only the kernel's, when it was noted, and the name."""
 
-    def open_stacks(self) -> list[tuple[int, int, list[tuple[int, int, bool]], dict[int, int]]]:
-        """A thread's id, last ticks, open calls, and the ticks of recent entries by name id.
-
-        A call is a name id, its start ticks, and whether it was open when tracing began.
-        """
+    def open_stacks(self) -> list[OpenStack]:
+        """An open call is a name id, its start ticks, and whether it was inherited."""
 
 class NotesFile:
-    is_damaged: bool
+    damaged_notes: int
     def __init__(self, path: bytes, /) -> None: ...
-    def names(self) -> list[tuple[int, int, bytes]]:
-        """Kind, line and texts, in order of id from 1."""
+    def names(self) -> list[tuple[int, int, bytes] | None]:
+        """Kind, line and texts, in order of id from 1. A lost one is None."""
 
     def name(self, name_id: int, /) -> tuple[int, int, bytes] | None: ...
     def clock_points(self, most: int, /) -> list[tuple[int, int, int, int]]:
@@ -154,6 +157,8 @@ class Survey:
     def segments(self) -> dict[int, bytes]: ...
     @property
     def steady_calls_by_thread(self) -> dict[int, int]: ...
+    @property
+    def damaged_chunks(self) -> int: ...
 
 class Output:
     def __init__(

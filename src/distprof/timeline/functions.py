@@ -1,5 +1,6 @@
 """How each recorded function is named, and whether its calls are shown."""
 
+import contextlib
 import fnmatch
 import functools
 import os
@@ -176,7 +177,11 @@ class Treatments:
 
 
 def _with_real_paths(paths: Sequence[str]) -> set[str]:
-    return {*paths, *(os.path.realpath(path) for path in paths if os.path.isabs(path))}
+    spellings = set(paths)
+    for path in filter(os.path.isabs, paths):
+        with contextlib.suppress(ValueError):  # Code may claim a name that no file can have.
+            spellings.add(os.path.realpath(path))
+    return spellings
 
 
 def _matches(spellings: set[str], patterns: set[str]) -> bool:

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from distprof import layout
 from distprof.errors import InputError
+from distprof.regular_files import read_small
 from distprof.timeline import _reader
 from distprof.timeline.clock import HostClock
 from distprof.timeline.inputs import find_inputs, unreadable
 from distprof.timeline.json_traces import torch_folder
 from distprof.timeline.json_traces.torch_file import TorchFile
-from distprof.timeline.recorded import stream_files
+from distprof.timeline.recorded import fact_numbers, stream_files
 from distprof.timeline.recorded.process import Process
 from distprof.timeline.recorded.torch_windows import fit_inside_job
 from distprof.timeline.roles import assign_roles
@@ -70,8 +71,8 @@ class Timeline:
         for recording in timeline.recordings:
             for path in recording.glob(layout.exit_file("*")):
                 with contextlib.suppress(OSError, ValueError):
-                    pid, status, host = os.fsdecode(path.read_bytes()).split(" ", 2)
-                    timeline.exit_statuses[host, int(pid)] = int(status)
+                    pid, status, host = os.fsdecode(read_small(path)).split(" ", 2)
+                    timeline.exit_statuses[host, int(pid)] = fact_numbers.exit_status(status)
         return timeline
 
     @classmethod
@@ -101,6 +102,11 @@ class Timeline:
     @property
     def ranks(self) -> set[int]:
         return {process.role.rank for process in self.processes if process.role.kind == "rank"}
+
+    @property
+    def all_losses(self) -> Counter[str]:
+        """As far as they have been read."""
+        return sum((process.losses for process in self.processes), self.losses)
 
     @property
     def world_size(self) -> int:
@@ -169,15 +175,17 @@ class Timeline:
 
     def _add_recording(self, path: Path, unwanted: Container[str], is_glance: bool) -> list[str]:
         """Returns why it gave no process, if so."""
-        self._read_manifest(path)
+        manifest = self._read_manifest(path)
         self.recordings.append(path)
         known = {process.stream for process in self.processes}
         has_process, problem = False, ""
-        for files in stream_files.of_recording(path):
+        for files in stream_files.of_recording(path, manifest):
             if files.stream in unwanted:
                 continue
             try:
                 process = Process(files, is_glance)
+            except _reader.NewerFormat as version:
+                raise _newer_format(path, version) from None
             except (_reader.BadInput, ValueError) as error:
                 self.losses[files.loss_if_unreadable()] += 1
                 problem = f"{files.stream}: {error}"
@@ -194,20 +202,25 @@ class Timeline:
             "Python that has distprof installed, without -S."
         ]
 
-    def _read_manifest(self, path: Path) -> None:
+    def _read_manifest(self, path: Path) -> dict[str, object]:
         """The calls can be read without it."""
         try:
-            manifest = json.loads((path / layout.MANIFEST).read_bytes())
-            version, options = int(manifest["distprof_format"]), dict(manifest["options"])
+            manifest = dict(json.loads(read_small(path / layout.MANIFEST)))
+            version = int(manifest["distprof_format"])
+            if version <= _reader.FORMAT_VERSION:
+                self.recorded_options = dict(manifest["options"]) | self.recorded_options
+                return manifest
         except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
             self.losses["damaged_notes"] += 1
-            return
-        if version > _reader.FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this distprof reads up to "
-                f"{_reader.FORMAT_VERSION}. Upgrade distprof."
-            )
-        self.recorded_options = options | self.recorded_options
+            return {}
+        raise _newer_format(path, version)
+
+
+def _newer_format(recording: Path, version: object) -> InputError:
+    return InputError(
+        f"{recording} has format version {version}, and this distprof reads up to "
+        f"{_reader.FORMAT_VERSION}. Upgrade distprof."
+    )
 
 
 def _parents_first(processes: list[Process]) -> list[Process]:

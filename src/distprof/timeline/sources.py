@@ -13,7 +13,7 @@ from distprof.timeline import _reader
 from distprof.timeline.across_ranks.collectives import Integers
 from distprof.timeline.across_ranks.recorded_collectives import convert
 from distprof.timeline.cuts import Share
-from distprof.timeline.functions import INHERITED_TREATMENT, Function, function_of
+from distprof.timeline.functions import INHERITED_TREATMENT, Function
 from distprof.timeline.json_traces.torch_columns import Columns
 from distprof.timeline.json_traces.torch_file import read_torch_trace
 from distprof.timeline.recorded.process import Process, Role
@@ -72,21 +72,21 @@ class RecordedSource(Source):
         )
 
     def functions(self) -> list[Function]:
-        try:
-            return self._process.functions()
-        except _reader.BadInput:
-            return [function_of(None)]  # It was deleted meanwhile.
+        return self._process.functions()
 
     def feed(self, survey: _reader.Survey, instant_name: str) -> Instants:
         process = self._process
         inherited = INHERITED_TREATMENT.get(process.origin, 0)
         level_ticks = [ticks for ticks, _ in process.levels.changes]
         try:
-            return survey.add_calls(
+            instants = survey.add_calls(
                 process.calls, process.clock.pairs(), inherited, level_ticks, instant_name
             )
         except _reader.BadInput:
             return []  # It was deleted meanwhile.
+        # It may be surveyed more than once.
+        process.losses["damaged_chunks"] = process.calls.damaged_chunks + survey.damaged_chunks
+        return instants
 
     def thread_name(self, tid: int) -> str | None:
         return self._process.thread_name(tid)

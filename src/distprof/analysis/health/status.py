@@ -12,6 +12,7 @@ from distprof.analysis.health.explanations import Verdict
 from distprof.analysis.health.hangs import untangle
 from distprof.analysis.health.verdict import judge
 from distprof.analysis.phrases import names
+from distprof.timeline.losses import about_damage
 from distprof.timeline.model import Timeline
 from distprof.timeline.recorded import liveness
 
@@ -56,7 +57,8 @@ def status_of(recordings: Iterable[Path], hang_seconds: float = HANG_SECONDS) ->
         if any(not (e.process.is_loader_worker or e.is_still(hang_seconds)) for e in helpers):
             verdict = Verdict("running", [f"a child of {names(subjects)} is at work."])
     verdict.culprits = sorted({rank for rank in verdict.culprits if rank >= 0})
-    return Status(verdict, activities, knot.waiters, hang_seconds, timeline.warnings)
+    warnings = [*timeline.warnings, *about_damage(timeline.all_losses)]
+    return Status(verdict, activities, knot.waiters, hang_seconds, warnings)
 
 
 def _settled_glance(recordings: list[Path]) -> tuple[Timeline, list[Activity]]:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import json
 import mmap
 import os
 import shlex
 
-from distprof import layout, messages
+from distprof import layout, messages, write_signals
 from distprof.capture import _recorder, facts
 from distprof.capture.profiler import torch_api
 from distprof.capture.profiler.torch_files import WindowFiles
 from distprof.capture.windows.plan import FLOPS, MEMORY, SHAPES
 
 _ANCHORS_PER_END = 32
+_PADDING_BYTES = 64 << 10  # More than a page, whose rest a full disk would still take.
 _LONGEST_OPERATOR_SECONDS = 1.0
 _SHORTEST_ALARM_SECONDS = 1.0
 _DEVICES_SHARE, _OPERATORS_SHARE = 0.6, 0.1
@@ -80,16 +82,22 @@ class Window:
     def _save(self) -> None:
         path = self._files.path(self.number)
         draft = path + ".tmp"
-        try:
-            self._profiler.save(draft)
-        finally:
-            if os.path.exists(draft):
-                self._complete(draft, path)
-        if not self._is_saved:
-            raise OSError(f"torch could not write {draft}")
+        with write_signals.ignored():
+            try:
+                self._profiler.save(draft)
+            finally:
+                try:
+                    if os.path.exists(draft):
+                        self._complete(draft, path)
+                finally:
+                    if not self._is_saved:
+                        _remove_drafts(draft)
+            if not self._is_saved:
+                _raise_cause_of_failure(draft)
 
     def _complete(self, draft: str, path: str) -> None:
         os.chmod(draft, 0o600)
+        _add_padding(draft)
         with open(draft, "r+b") as file:
             with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
                 has_unknown_names = text.find(b'"name": "unknown"') >= 0
@@ -151,6 +159,27 @@ class Window:
                 f"the GPU was still busy after {timeout:g} s, so its last kernels are missing. "
                 "Raise stop_timeout to wait longer."
             )
+
+
+def _add_padding(draft: str) -> None:
+    """torch does not say that a write has failed. This then fails too, and says why."""
+    with open(draft, "ab") as file:
+        file.write(b" " * _PADDING_BYTES)
+
+
+def _remove_drafts(draft: str) -> None:
+    """They would keep the disk full. torch makes a draft of ours."""
+    for path in (draft, draft + ".tmp"):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def _raise_cause_of_failure(draft: str) -> None:
+    try:
+        _add_padding(draft)
+    finally:
+        _remove_drafts(draft)
+    raise OSError(f"torch could not write {draft}")
 
 
 def _emit_anchors() -> list[tuple[int, int]]:

@@ -11,6 +11,7 @@ import os
 from distprof import layout
 from distprof.capture import _recorder, lean, lean_json
 from distprof.capture.ranks import job
+from distprof.regular_files import read_small
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Seat:
         stop_monotonic_ns: int | None = None,
         options: dict[str, Any] | None = None,
         is_settled: bool = False,
+        **fields_of_later_releases: object,
     ) -> None:
         self.id = id
         self.place = place
@@ -103,7 +105,7 @@ def _id_prefix(place: str) -> str:
 def read(recording: StrPath, seat_id: str) -> Seat | None:
     path = os.path.join(recording, layout.seat_file(seat_id))
     try:
-        return Seat(**lean_json.loads(lean.read_bytes(path)))
+        return Seat(**lean_json.loads(read_small(path)))
     except (OSError, ValueError, TypeError):
         return None
 

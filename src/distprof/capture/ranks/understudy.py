@@ -29,7 +29,7 @@ def _exit_status_of(pid: str) -> int:
         return 0
 
 
-def _stand_by(seat_file: str, pid: str, *arguments: str) -> None:
+def _wait_for_rank(seat_file: str, pid: str, *arguments: str) -> None:
     os.setsid()
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     try:
@@ -45,4 +45,4 @@ def _stand_by(seat_file: str, pid: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    _stand_by(*sys.argv[1:])
+    _wait_for_rank(*sys.argv[1:])

@@ -9,7 +9,7 @@ import sys
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if entry != _here]
 
-if os.environ.get("DISTPROF_RECORDING") and sys.version_info >= (3, 12):
+if os.environ.get("DISTPROF_RECORDING") and sys.version_info >= (3, 11):
     sys.path.insert(0, os.path.normpath(os.path.join(_here, "..", "..", "..")))
     try:
         from distprof.capture.startup import join_from_environment

@@ -12,13 +12,13 @@ import os
 from distprof import layout, messages
 from distprof.capture import _recorder, lean, lean_json
 from distprof.capture.ranks import seats
-from distprof.capture.storage.recording import Recording, id_of
+from distprof.capture.storage.recording import Recording, id_in, id_of, manifest_of
 from distprof.errors import InputError, OutputError, reason
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from io import BufferedRandom
     from pathlib import Path
+    from typing import BinaryIO
 
     from _typeshed import StrPath
 
@@ -57,25 +57,25 @@ class reading:
     def __init__(self, path: Path, recording_id: str) -> None:
         self._path = path
         self._recording_id = recording_id
-        self._manifest: BufferedRandom | None = None
+        self._manifest: BinaryIO | None = None
 
     def __enter__(self) -> Path:
         path = self._path
         for candidate in (path, path.with_name(path.name + layout.PREVIOUS_SUFFIX)):
-            with lean.suppress(OSError):
-                self._manifest = (candidate / layout.MANIFEST).open("r+b")
+            with lean.suppress(FileNotFoundError, NotADirectoryError):
+                self._manifest = (candidate / layout.MANIFEST).open("rb")
                 _try_lock(self._manifest, fcntl.LOCK_SH)
-            if id_of(candidate) == self._recording_id:
-                return candidate
+                if id_in(self._manifest.read()) == self._recording_id:
+                    return candidate
             self.__exit__()
-        raise InputError(f"The recording {path} was deleted or replaced. Save before the next run.")
+        raise InputError(f"The recording {path} was deleted or moved, or a later run replaced it.")
 
     def __exit__(self, *error: object) -> None:
         if self._manifest:
             self._manifest.close()
 
 
-def _try_lock(file: BufferedRandom, kind: int = fcntl.LOCK_EX) -> bool | None:
+def _try_lock(file: BinaryIO, kind: int = fcntl.LOCK_EX) -> bool | None:
     """Whether the lock was had; None on a file system without locks."""
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
@@ -128,6 +128,9 @@ def _make_way(path: str) -> bool:
         with open(os.path.join(path, layout.MANIFEST), "r+b") as manifest:
             if _try_lock(manifest) is False or has_live_writer(path):
                 return False
+            if _is_empty(path):  # It must not push out the last one that has something.
+                _delete(path)
+                return True
             _delete(path + layout.PREVIOUS_SUFFIX)
             for marker in lean.names_in(path, layout.open_marker("")):
                 if layout.is_recording_file(marker):
@@ -136,6 +139,16 @@ def _make_way(path: str) -> bool:
     except FileNotFoundError:
         return False  # Another run has just set it aside.
     return True
+
+
+def _is_empty(path: str) -> bool:
+    if lean.names_in(path, end=layout.CALLS_SUFFIX) or lean.names_in(
+        path, end=layout.POINTER_SUFFIX
+    ):
+        return False
+    from distprof import local_files
+
+    return not local_files.find(path, manifest_of(path) or {})[1]
 
 
 def _delete(path: str) -> None:

@@ -93,7 +93,11 @@ def rescue_for(ticket: Ticket) -> None:
 
 def rescue(recording: str, stop_timeout: float) -> None:
     """Copy in what this host's dead processes left on its disks, and remove that."""
-    recording_id, folders = local_files.find(recording)
+    from distprof.capture.storage.recording import (
+        manifest_of,  # A joining process needs none of it.
+    )
+
+    recording_id, folders = local_files.find(recording, manifest_of(recording) or {})
     deadline = time.monotonic() + max(stop_timeout, SHORT_WAIT_SECONDS)
     for folder in set(folders.values()):
         texts = folder, recording_id, os.path.abspath(recording)

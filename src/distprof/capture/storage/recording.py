@@ -10,6 +10,8 @@ from distprof.capture import _recorder, helpers, lean, lean_json
 from distprof.capture.ranks.seats import Seat
 from distprof.capture.ticket import Ticket
 from distprof.capture.windows.plan import STANDBY, Plan
+from distprof.errors import InputError
+from distprof.regular_files import read_small
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,14 +27,26 @@ if TYPE_CHECKING:
 def manifest_of(path: StrPath) -> dict[str, Any] | None:
     """None if the folder is not a recording."""
     try:
-        manifest = dict(lean_json.loads(lean.read_bytes(os.path.join(path, layout.MANIFEST))))
-    except (OSError, ValueError, TypeError):
+        return _parse_manifest(read_small(os.path.join(path, layout.MANIFEST)))
+    except OSError:
+        return None
+
+
+def _parse_manifest(text: bytes) -> dict[str, Any] | None:
+    try:
+        manifest = dict(lean_json.loads(text))
+    except (ValueError, TypeError):
         return None
     return manifest if {"distprof_format", "id"} <= manifest.keys() else None
 
 
 def id_of(path: StrPath) -> str | None:
     manifest = manifest_of(path)
+    return str(manifest["id"]) if manifest else None
+
+
+def id_in(manifest_text: bytes) -> str | None:
+    manifest = _parse_manifest(manifest_text)
     return str(manifest["id"]) if manifest else None
 
 
@@ -75,6 +89,11 @@ class Recording:
     def export_advice(self) -> str:
         return f"The recording is kept: run `distprof export {self.folder} -o FILE`."
 
+    def explain(self, error: Exception) -> str:
+        """For an export that has failed."""
+        cause = f"no trace was written. {str(error).rstrip('.') or type(error).__name__}."
+        return cause if isinstance(error, InputError) else f"{cause} {self.export_advice}"
+
     def write_manifest(self, text: str, draft: str) -> None:
         """It stays locked until unlock()."""
         self.is_creator = True
@@ -108,12 +127,12 @@ class Recording:
             return False
         return True
 
-    def stand_by(self) -> None:
+    def engage_understudy(self) -> None:
         """From now until settle(), the trace is seen to even if this process is killed."""
         if self.seat and self._save_seat():
             seat_file = os.path.join(self.folder, layout.seat_file(self.seat.id))
             arguments = self.folder, self.id, self.seat.id
-            helpers.start_standby(self.ticket.open_marker, seat_file, *arguments)
+            helpers.start_understudy(self.ticket.open_marker, seat_file, *arguments)
 
     def leave(self, stop_monotonic_ns: int) -> None:
         if self.seat and self._pid == os.getpid():

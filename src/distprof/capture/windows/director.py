@@ -15,6 +15,7 @@ from distprof.capture import _recorder, facts, marks
 from distprof.capture.events.hook import Hook
 from distprof.capture.marking import mark_records
 from distprof.capture.profiler.torch_switch import TorchSwitch
+from distprof.capture.storage import shortages
 from distprof.capture.watching import deaths, loader_workers
 from distprof.capture.windows import steps
 from distprof.capture.windows.demand import Demand
@@ -191,6 +192,7 @@ class Director:
         self._finish_update()
 
     def _on_news(self) -> None:
+        shortages.warn_if_files_cannot_grow(self._ticket.folder)
         self._read_request()
         now_ns = time.monotonic_ns()
         self._update(now_ns, may_start_torch=False)

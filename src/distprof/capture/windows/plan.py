@@ -12,6 +12,7 @@ MODES = ("standby", "light", "full")  # In order of detail; the index is the lev
 STANDBY, LIGHT, FULL = range(3)
 NO_TORCH, DEVICE_EVENTS, ALL_TORCH_EVENTS = range(3)
 NO_LAST_STEP = 1 << 62
+_FIELDS = 9  # A later release may add more.
 # The options that add to what is recorded. Each is a bit of a plan's details.
 DETAILS = (
     "log_func_args",
@@ -100,7 +101,7 @@ class Plan:
     @classmethod
     def decode(cls, text: str) -> Plan:
         """Raises ValueError."""
-        *fields, encoded = text.split(",")
+        *fields, encoded = text.split(",")[:_FIELDS]
         level, torch, first, end, start, duration, follows, details = numbers = [*map(int, fields)]
         if level > FULL or torch > ALL_TORCH_EVENTS or not all(0 <= n < 1 << 63 for n in numbers):
             raise ValueError(f"{text!r} is not a plan")

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from distprof.errors import InputError
+from distprof.regular_files import open_regular
 from distprof.timeline import _reader
 from distprof.timeline.across_ranks.collectives import (
     END_SOURCES,
@@ -123,12 +124,11 @@ def _read_latest(process: Process) -> Rows:
 
 def _read_slots(process: Process, first: int, stop: int | None) -> Rows:
     try:
-        with process.collectives_path.open("rb") as file:
+        with open_regular(process.collectives_path) as file:
             header = file.read(_HEADER_BYTES)
             in_use = int.from_bytes(header[len(_MAGIC) :], "little")
-            count = min(
-                in_use, (os.fstat(file.fileno()).st_size - _HEADER_BYTES) // _RECORD.itemsize
-            )
+            room = max(os.fstat(file.fileno()).st_size - _HEADER_BYTES, 0) // _RECORD.itemsize
+            count = min(in_use, room) if in_use <= _reader.MOST_COLLECTIVES else 0
             stop = count if stop is None else min(stop, count)
             content, again = (_read_span(file, first, stop) for _ in range(2))
     except OSError:
@@ -144,8 +144,12 @@ def _read_slots(process: Process, first: int, stop: int | None) -> Rows:
         & (records["bytes"] >= 0)
         & (records["sequence"] >= 0)
     )
-    process.losses["damaged_notes"] += count < in_use or not (
-        header.startswith(_MAGIC) and is_sane.all()
+    damaged = (in_use - count if in_use <= _reader.MOST_COLLECTIVES else 1) + int(
+        np.count_nonzero(~is_sane)
+    )
+    # At a glance, slots are read more than once.
+    process.losses["damaged_collectives"] = max(
+        process.losses["damaged_collectives"], damaged if header.startswith(_MAGIC) else 1
     )
     ordered: Rows = records[is_sane][np.argsort(records["serial"][is_sane])]
     return ordered

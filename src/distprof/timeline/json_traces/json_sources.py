@@ -36,7 +36,7 @@ _OUR_CALLS = ("python", "c", "gc")
 _TORCH_CALLS = ("python_function", "user_annotation", "cpu_op", "Operator")
 _DEVICE_CATEGORIES = ("kernel", "Kernel", "gpu_memcpy", "gpu_memset", "cuda_runtime")
 _ADDRESS = re.compile(" at 0x[0-9a-f]+(?=>)")
-_OUR_NAME = re.compile(r"(.*?) \((.*):(\d{1,9})\)", re.DOTALL)
+_OUR_NAME = re.compile(r"(?>(.*?) \()(.*):(\d{1,9})\)", re.DOTALL)
 _TORCH_NAME = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
 _STEP_NAME = re.compile(r"(?:step |ProfilerStep#)(\d{1,15})")
 _LIBRARY_PREFIX = "<frozen>"

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from distprof import rank_sets
 from distprof.timeline.json_traces.torch_file import TorchFile
 from distprof.timeline.recorded.process import Role
 
@@ -22,9 +23,10 @@ def own_files_of(file: TorchFile) -> set[str] | None:
 def role_of(entry: Entry) -> Role:
     kind, rank = entry.get("role"), entry.get("rank")
     attempt = re.search(r" attempt (\d{1,9})$", str(entry.get("name")))
+    rank = rank if isinstance(rank, int) and 0 <= rank <= rank_sets.MOST_RANKS else -1
     return Role(
-        kind if kind in ("rank", "worker", "launcher") else "other",
-        rank if isinstance(rank, int) and 0 <= rank < 2**30 else -1,
+        kind if kind == "launcher" or (kind in ("rank", "worker") and rank >= 0) else "other",
+        rank,
         int(attempt[1]) - 1 if attempt else 0,
     )
 

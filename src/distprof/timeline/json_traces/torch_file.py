@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from distprof.errors import InputError, reason
+from distprof.regular_files import open_regular
 from distprof.timeline import _reader
 from distprof.timeline.json_traces.trace_text import text_of
 
@@ -19,9 +20,9 @@ _OUR_CATEGORIES = ("python", "collective", "step")
 _MOST_BYTES_KEPT = 64 << 20
 
 
-def read_torch_trace(path: Path) -> _reader.TorchTrace:
+def read_torch_trace(path: Path, may_be_pipe: bool = False) -> _reader.TorchTrace:
     try:
-        with path.open("rb") as file:
+        with path.open("rb") if may_be_pipe else open_regular(path) as file:
             pieces = text_of(file)
             return _reader.TorchTrace(lambda: next(pieces, b""))
     except (OSError, ValueError, _reader.BadInput) as error:
@@ -66,7 +67,7 @@ class TorchFile:
     def __init__(self, path: Path) -> None:
         self.path, self._size_bytes = path, 0
         # A pipe can be read only once.
-        self._only_copy = None if path.is_file() else read_torch_trace(path)
+        self._only_copy = None if path.is_file() else read_torch_trace(path, may_be_pipe=True)
         trace = self.trace()
         self._size_bytes = trace.size_bytes()
         surroundings = trace.surroundings()

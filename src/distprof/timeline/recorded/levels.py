@@ -6,9 +6,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from distprof.timeline.recorded import fact_numbers as number
+
 MODES = ("standby", "light", "full")  # By level.
 STANDBY, LIGHT, FULL = range(3)
-FOR_EVER = 2**62 - 1
+FOR_EVER = number.LATEST_TICKS + 1
 
 Spans = list[tuple[int, int]]  # In order, and apart.
 
@@ -33,8 +35,8 @@ class Levels:
     def learn(self, topic: str, fields: Sequence[str]) -> None:
         """Raises ValueError or IndexError."""
         if topic == "level":
-            level, ticks = int(fields[0]), int(fields[1])
-            if not (STANDBY <= level <= FULL and self.since_ticks <= ticks < FOR_EVER):
+            level, ticks = int(fields[0]), number.ticks(fields[1])
+            if not (STANDBY <= level <= FULL and self.since_ticks <= ticks):
                 raise ValueError("no such change of level")
             self.changes.append((ticks, level))
         elif topic == "window":
@@ -44,7 +46,7 @@ class Levels:
         elif topic == "turned_off":
             self.turned_off.append(int(fields[0]))
         else:
-            self.captures[fields[0]][fields[1]] = int(fields[2]) % FOR_EVER
+            self.captures[fields[0]][fields[1]] = number.ticks(fields[2])
 
     @property
     def now(self) -> int:

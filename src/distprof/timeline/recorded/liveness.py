@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from distprof.regular_files import open_regular
 from distprof.timeline import _reader
 from distprof.timeline.recorded.process import Process
 
@@ -45,7 +46,7 @@ def living(processes: Sequence[Process]) -> set[Process]:
 def _is_locked(path: Path) -> bool | None:
     """None if there is no way to tell."""
     try:
-        with path.open("r+b" if os.access(path, os.W_OK) else "rb") as file:
+        with open_regular(path, may_write=os.access(path, os.W_OK)) as file:
             # Twice, since another reader holds the lock for a moment when it makes this test.
             for _ in range(2):
                 with contextlib.suppress(BlockingIOError):

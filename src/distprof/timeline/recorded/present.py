@@ -9,6 +9,7 @@ from typing import NamedTuple
 from distprof.timeline import _reader
 from distprof.timeline.clock import Clock
 from distprof.timeline.functions import Function, function_of, python_function
+from distprof.timeline.recorded import fact_numbers as number
 from distprof.timeline.recorded.levels import LIGHT, STANDBY, Levels
 
 _SAMPLED_WITHIN_NS = 250_000_000
@@ -40,15 +41,16 @@ class Failure(NamedTuple):
         """Raises ValueError or IndexError."""
         frames = (fields[at : at + 4] for at in range(4, len(fields), 4))
         stack = [
-            python_function(name, file, package, int(line), is_inline_program)
+            python_function(name, file, package, number.count(line), is_inline_program)
             for name, file, package, line in frames
         ]
         shown = [function for function in stack if not function.is_distprofs]
-        return cls(int(fields[0]) % 2**63, fields[1] == "1", fields[2], fields[3], shown)
+        return cls(number.ticks(fields[0]), fields[1] == "1", fields[2], fields[3], shown)
 
 
 def open_threads(
-    calls: _reader.CallsFile,
+    stacks: Sequence[_reader.OpenStack],
+    now_ticks: int,
     notes: _reader.NotesFile,
     levels: Levels,
     clock: Clock,
@@ -60,7 +62,7 @@ def open_threads(
 
     hooked: dict[int, OpenThread] = {}
     sampled: dict[int, OpenThread] = {}
-    for tid, last_ticks, stack, recent in calls.open_stacks():
+    for tid, last_ticks, stack, recent, _ in stacks:
         is_sampled = bool(tid & _reader.SAMPLED_THREAD)
         is_current = levels.now != STANDBY and last_ticks >= levels.since_ticks
         if tid & _reader.STEPS_THREAD or not (is_sampled or is_current):
@@ -76,7 +78,7 @@ def open_threads(
     # Light mode's own stacks lack the functions that are off, so samples win once they are fresh.
     for tid in hooked.keys() & sampled.keys() if levels.now == LIGHT else ():
         own, sample = hooked[tid], sampled[tid]
-        is_settled = (calls.last_ticks - own.last_ticks) * clock.ns_per_tick > _SAMPLED_WITHIN_NS
+        is_settled = (now_ticks - own.last_ticks) * clock.ns_per_tick > _SAMPLED_WITHIN_NS
         calls_now = sample.calls if is_settled else own.calls
         last_ticks = max(own.last_ticks, sample.last_ticks)
         hooked[tid] = OpenThread(tid, last_ticks, calls_now, own.recent + sample.recent)

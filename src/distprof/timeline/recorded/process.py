@@ -10,8 +10,9 @@ from typing import Literal, NamedTuple
 from distprof import layout, rank_sets
 from distprof.timeline import _reader
 from distprof.timeline.clock import Clock, ClockPoint
-from distprof.timeline.functions import Function, decode_text, read_functions
-from distprof.timeline.recorded.levels import Levels
+from distprof.timeline.functions import Function, decode_text, function_of, read_functions
+from distprof.timeline.recorded import fact_numbers as number
+from distprof.timeline.recorded.levels import FOR_EVER, Levels
 from distprof.timeline.recorded.present import Failure, open_threads
 from distprof.timeline.recorded.stream_files import StreamFiles
 from distprof.timeline.recorded.thread_names import ThreadNames
@@ -92,7 +93,11 @@ class Process:
         self.restart_count = 0
         self.is_launcher = self.is_exiting = False
         self.levels = Levels()
-        self.steps_done, self.step_start_ticks, self.last_step_ticks = self.calls.step_progress
+        progress = self.calls.step_progress
+        is_progress_sound = progress[0] <= _reader.LARGEST_COUNT and max(progress) < FOR_EVER
+        self.steps_done, self.step_start_ticks, self.last_step_ticks = (
+            progress if is_progress_sound else (0, 0, 0)
+        )
         self.failure: Failure | None = None
         self.child_exits: dict[int, int] = {}
         self.flight_notes: dict[int, tuple[int, int]] = {}  # A sequence, and how many were open.
@@ -110,24 +115,23 @@ class Process:
         self._thread_names = ThreadNames(self.calls)
         self.losses = Counter(self.calls.losses)
         self.losses["damaged_chunks"] += self.calls.damaged_chunks
-        self.losses["damaged_notes"] += notes.is_damaged
+        self.losses["damaged_notes"] += notes.damaged_notes + (not is_progress_sound)
         self.losses["incomplete_copies"] += files.lacks_its_end()
         for fact in notes.facts():
             try:
                 self._learn(*decode_text(fact).split("\0"))
             except (ValueError, KeyError, IndexError):
                 self.losses["damaged_notes"] += 1
-        self.open_threads = (
-            open_threads(
-                self.calls,
-                notes,
-                self.levels,
-                self.clock,
-                self.origin == "api",
-                self._is_inline_program,
-            )
-            if is_glance
-            else []
+        stacks = self.calls.open_stacks() if is_glance else []
+        self.losses["damaged_chunks"] += sum(is_damaged for *_, is_damaged in stacks)
+        self.open_threads = open_threads(
+            stacks,
+            self.calls.last_ticks,
+            notes,
+            self.levels,
+            self.clock,
+            self.origin == "api",
+            self._is_inline_program,
         )
 
     @property
@@ -187,7 +191,10 @@ class Process:
 
     def functions(self) -> list[Function]:
         """Read on demand, since a job may have thousands of processes."""
-        return read_functions(_reader.NotesFile(self._notes_path), self._is_inline_program)
+        try:
+            return read_functions(_reader.NotesFile(self._notes_path), self._is_inline_program)
+        except _reader.BadInput:
+            return [function_of(None)]  # It was deleted meanwhile.
 
     def thread_name(self, tid: int) -> str | None:
         return self._thread_names.of(tid, tid == self.pid)
@@ -228,22 +235,22 @@ class Process:
                 self.host, self.boot_id, pid, self.parent_stream, self.origin, *self.command = (
                     fields
                 )
-                self.pid = int(pid)
+                self.pid = number.pid(pid)
             case "rank":
-                claim = RankClaim(fields[0], _rank_number(fields[1]), _rank_number(fields[2]))
+                claim = RankClaim(fields[0], number.rank(fields[1]), number.rank(fields[2]))
                 (self._torch_claims if claim.is_from_torch else self.variable_claims).append(claim)
             case "rendezvous":
-                self.rendezvous, self.restart_count = fields[0], int(fields[1])
+                self.rendezvous, self.restart_count = fields[0], number.count(fields[1])
             case "exception":
                 self.failure = self.failure or Failure.from_fields(fields, self._is_inline_program)
             case "recovered":
                 self.failure = None
             case "child_exit":
-                self.child_exits[int(fields[0])] = int(fields[1])
+                self.child_exits[number.pid(fields[0])] = number.exit_status(fields[1])
             case "flight":
-                self.flight_notes[int(fields[0])] = int(fields[1]), int(fields[2])
+                self.flight_notes[int(fields[0])] = number.count(fields[1]), number.count(fields[2])
             case "torch_stopping":
-                self.torch_windows[int(fields[0])].stopping_ticks = int(fields[1]) % 2**63
+                self.torch_windows[int(fields[0])].stopping_ticks = number.ticks(fields[1])
             case "torch_stopped":
                 self.torch_windows[int(fields[0])].stopping_ticks = None
             case _ if topic in Levels.TOPICS:
@@ -253,11 +260,11 @@ class Process:
             case "launcher":
                 self.is_launcher = True
             case "loader_worker":
-                self._loader_worker = int(fields[0])
+                self._loader_worker = number.count(fields[0])
             case "group":
                 key, name, generation, description, _, index, size, sequence, ranks = fields[:9]
-                numbers = _rank_number(index), _rank_number(size), int(sequence)
-                group = Group(name, int(generation), description, *numbers, ranks)
+                numbers = number.rank(index), number.rank(size), number.count(sequence)
+                group = Group(name, number.count(generation), description, *numbers, ranks)
                 group.ranks()  # Damage shows here.
                 self.groups[int(key)] = group
             case "thread":
@@ -265,21 +272,15 @@ class Process:
             case "loss":
                 self.losses[fields[0]] += 1
             case "torch_opened":
-                number, ticks = map(int, fields)
-                path = self._folder / layout.torch_window(self.stream, number)
-                self.torch_windows[number] = TorchWindow(path, ticks)
+                window = number.count(fields[0])
+                path = self._folder / layout.torch_window(self.stream, window)
+                self.torch_windows[window] = TorchWindow(path, number.ticks(fields[1]))
             case "torch_forked":
                 self._is_fork_without_torch = True
             case "torch_synchronized":
-                self.torch_windows[int(fields[0])].synchronized_ticks = int(fields[1]) % 2**63
+                self.torch_windows[int(fields[0])].synchronized_ticks = number.ticks(fields[1])
             case "torch_saved":
-                self.torch_windows[int(fields[0])].saved_ticks = int(fields[1]) % 2**63
-
-
-def _rank_number(text: str) -> int:
-    if not 0 <= int(text) <= rank_sets.MOST_RANKS:
-        raise ValueError("no job has such a rank")
-    return int(text)
+                self.torch_windows[int(fields[0])].saved_ticks = number.ticks(fields[1])
 
 
 def _is_loader_worker(functions: list[Function]) -> bool:

@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from distprof import layout, local_files
+from distprof.regular_files import open_regular
 from distprof.timeline import _reader
 
 _SUFFIXES = layout.CALLS_SUFFIX, layout.NOTES_SUFFIX, layout.COLLECTIVES_SUFFIX
@@ -45,7 +47,7 @@ class StreamFiles:
         if self.is_local or not pointer.exists():
             return False
         try:
-            with self.path(layout.CALLS_SUFFIX).open("r+b") as calls:
+            with open_regular(self.path(layout.CALLS_SUFFIX), may_write=True) as calls:
                 fcntl.flock(calls, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
@@ -54,9 +56,9 @@ class StreamFiles:
         return pointer.exists()
 
 
-def of_recording(recording: Path) -> list[StreamFiles]:
+def of_recording(recording: Path, manifest: Mapping[str, object]) -> list[StreamFiles]:
     # Local files first: any that go meanwhile are then in the recording's listing.
-    recording_id, folders = local_files.find(str(recording))
+    recording_id, folders = local_files.find(str(recording), manifest)
     found = {
         stream: StreamFiles(recording, stream, local_files.stem(folder, recording_id, stream))
         for stream, folder in folders.items()

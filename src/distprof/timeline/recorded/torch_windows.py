@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distprof import layout
+from distprof.regular_files import open_regular
 from distprof.timeline.clock import ClockPairs
 from distprof.timeline.functions import encode_text
 
 # Exporting takes about twice the files' size in memory.
 MOST_BYTES_INSIDE_JOB = 320 << 20
+_LONGEST_ADDITIONS_BYTES = 64 << 20
 
 
 @dataclass
@@ -44,10 +46,11 @@ class TorchWindow:
         """What the recorder put at the end of torch's file. The events are of use without it."""
         key = f'"{layout.TORCH_WINDOW_KEY}":'.encode()
         try:
-            with self.path.open("rb") as file:
+            with open_regular(self.path) as file:
                 text = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
             with text:
-                found = json.loads(text[text.rfind(key) + len(key) : -1])
+                start = text.rfind(key, max(len(text) - _LONGEST_ADDITIONS_BYTES, 0))
+                found = json.loads(text[start + len(key) : -1] if start >= 0 else "")
             return (
                 [(int(before) % 2**63, int(after) % 2**63) for before, after in found["anchors"]],
                 {int(number) % 2**63: encode_text(str(name)) for number, name in found["names"]},

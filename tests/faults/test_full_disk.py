@@ -1,0 +1,163 @@
+"""A disk that fills never harms the job. The recording keeps what it has, and says so."""
+
+import pytest
+
+from support.faults import command_for, each_way, on_small_disk
+from support.ranks import free_port, variables
+
+PROGRAM = """
+    import contextlib, itertools, os, subprocess, sys, threading
+    def work(): pass
+    def last(): pass
+    def fill_blocks():
+        with contextlib.suppress(OSError), open("filler", "ab", buffering=0) as filler:
+            while True: filler.write(bytes(1 << 20))
+    def fill_inodes():
+        with contextlib.suppress(OSError):
+            for number in itertools.count(): os.mkdir(f"filler{number}")
+    def main():
+        for _ in range(200_000): work()
+        last()
+"""
+NO_SPACE = "No space left on device"
+
+
+def run(workspace, way, source, settings="size=8m", **options):
+    command = on_small_disk(workspace, settings, *command_for(workspace, way, PROGRAM, source))
+    result = workspace.run(*command, **options)
+    assert not list(workspace.path.rglob("*.tmp"))
+    return result
+
+
+@each_way
+def test_earlier_calls_and_the_last_few_stay_and_the_job_says_why(workspace, way):
+    source = """
+    def before(): pass
+    for _ in range(30_000): before()
+    fill_blocks()
+    thread = threading.Thread(target=work)
+    thread.start(), thread.join()
+    main()
+    print("done")
+    sys.exit(3)
+    """
+    result = run(workspace, way, source, status=3)
+    assert result.stdout == "done\n" and "Traceback" not in result.stderr
+    assert result.stderr.count(f"cannot grow ({NO_SPACE})") == 1
+    assert "The recording is kept: run `distprof export " in result.stderr
+
+    trace = workspace.exported("trace.distprof")
+    assert trace.only("last").callers()[:2] == ["main", "<module>"]
+    assert trace.counts["before"] > 24_000 and "overwritten_calls" not in trace.losses
+    assert trace.counts["work"] + trace.losses["calls_without_disk"] >= 200_000
+    assert f"could not grow ({NO_SPACE})" in workspace.last.stderr
+
+
+def test_warning_comes_while_the_job_runs(workspace):
+    command = command_for(workspace, "armed", PROGRAM, "fill_blocks(); main(); input()")
+    job = workspace.start(*on_small_disk(workspace, "size=4m", *command))
+    assert f"cannot grow ({NO_SPACE})" in job.stderr.readline()
+    job.communicate("\n")
+    assert job.returncode == 0
+
+
+def test_recording_alone_never_fills_the_disk(workspace):
+    source = """
+    main()
+    with open("checkpoint", "wb") as checkpoint: checkpoint.write(bytes(800_000))
+    """
+    assert NO_SPACE in run(workspace, "command", source, "size=2m").stderr
+    assert workspace.exported("trace.distprof").only("last")
+
+
+def test_names_leave_room_for_the_exception_that_ends_the_job(workspace):
+    source = """
+    def save(): raise OSError("the checkpoint found no room")
+    last(), fill_blocks()
+    for number in range(3000): exec(f"def f{number}(): pass\\nf{number}()")
+    save()
+    """
+    run(workspace, "command", source, status=1)
+    assert "the checkpoint found no room" in workspace.status()["message"]
+    assert workspace.exported("trace.distprof").losses["dropped_notes"] > 0
+    assert NO_SPACE in workspace.last.stderr
+
+
+@pytest.mark.parametrize("fill", ["fill_blocks", "fill_inodes"])
+def test_new_children_run_untraced_and_say_so(workspace, fill):
+    source = f"""
+    {fill}()
+    if not (pid := os.fork()):
+        work(), os._exit(4)
+    print(os.waitpid(pid, 0)[1] >> 8, subprocess.run([sys.executable, "-c", "exit(5)"]).returncode)
+    last()
+    """
+    result = run(workspace, "command", source, "size=4m,nr_inodes=40")
+    assert result.stdout == "4 5\n"
+    assert result.stderr.count(f"runs untraced: {NO_SPACE}") == 2
+    assert workspace.exported("trace.distprof").only("last")
+
+
+def test_child_that_finds_room_for_one_file_leaves_none(workspace):
+    source = """
+    fill_inodes(), os.rmdir("filler0")
+    subprocess.run([sys.executable, "-c", ""])
+    os.mkdir("filler0")
+    """
+    assert "runs untraced" in run(workspace, "command", source, "size=4m,nr_inodes=40").stderr
+
+
+@pytest.mark.parametrize("is_rank", [False, True])
+@pytest.mark.parametrize("fill", ["fill_blocks", "fill_inodes"])
+def test_block_that_finds_the_disk_full_runs_untraced(workspace, fill, is_rank):
+    source = f"""
+    from distprof import Tracer
+    with Tracer():
+        last()
+    {fill}()
+    with Tracer("next.json"):
+        print("ran")
+    """
+    env = variables(0, 2, free_port()) if is_rank else {}
+    result = run(workspace, "plain", source, "size=4m,nr_inodes=40", env=env)
+    assert result.stdout == "ran\n" and "runs untraced" in result.stderr
+    assert workspace.exported("trace.distprof").only("last")
+
+
+@each_way
+def test_log_on_a_full_disk_leaves_the_exit_status_alone(workspace, way):
+    with open("/dev/full", "w") as log:
+        command = command_for(workspace, way, "pass")
+        workspace.run(*command, stderr=log, env={"DISTPROF_BUFFER_SISE": "1"})
+    assert workspace.trace().slices
+
+
+def test_command_line_refuses_a_full_disk_before_the_program_starts(workspace):
+    command = command_for(workspace, "command", "print('ran')")
+    script = 'head -c 1M /dev/zero >filler 2>/dev/null; exec "$@"'
+    result = workspace.run(
+        *on_small_disk(workspace, "size=1m", "sh", "-c", script, "sh", *command), status=1
+    )
+    assert result.stdout == "" and NO_SPACE in result.stderr
+
+
+@pytest.mark.torch
+def test_collectives_and_torchs_window_on_a_full_disk(workspace):
+    source = """
+    import torch, torch.distributed as dist
+    from distprof import Tracer
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    tensor = torch.ones(1)
+    with Tracer(log_torch=True):
+        dist.all_reduce(tensor), last(), fill_blocks()
+        for _ in range(1000): dist.all_reduce(tensor)
+        os.truncate("filler", os.path.getsize("filler") - 50_000)  # For a part of torch's file.
+    print(tensor.item(), flush=True)
+    os._exit(0)
+    """
+    result = run(workspace, "plain", source)
+    assert result.stdout == "1.0\n"
+    assert any("torch's" in line and NO_SPACE in line for line in result.stderr.splitlines())
+    trace = workspace.exported("trace.distprof")
+    kept = sum(each.category == "collective" for each in trace.slices)
+    assert kept > 0 and trace.losses["lost_collectives"] > 0
