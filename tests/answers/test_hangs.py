@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from support.workspace import torch_version, wait_until
+from support.workspace import DISTPROF, torch_version, wait_until
 
 pytestmark = pytest.mark.torch
 
@@ -244,3 +244,9 @@ def test_hang_timeout_reports_once_and_leaves_the_job_running(workspace, start):
     assert workspace.trace().collectives(0)[-1].is_unfinished
     (workspace / "go").touch()
     wait_until(lambda: workspace.output().count("went on") == 2)
+
+
+def test_flag_for_the_hang_timeout_beats_its_variable(workspace):
+    command = (*DISTPROF, "--hang-timeout=0.5", "-c", "import threading; threading.Event().wait()")
+    job = workspace.start(*command, env={"DISTPROF_HANG_TIMEOUT": "1h"})
+    assert "hung" in job.stderr.readline()

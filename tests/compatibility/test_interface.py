@@ -2,14 +2,20 @@
 
 import ast
 import inspect
+import json
 import pkgutil
 import re
+import subprocess
 from pathlib import Path
 
 import distprof
 import distprof.integrations
 from distprof.cli.commands import COMMANDS
 from distprof.options import BY_NAME
+from support import readers
+from support import recorded_files as files
+from support.simulated_gpu import write_gpu_trace
+from support.workspace import DISTPROF
 
 
 def listed(kind):
@@ -71,3 +77,35 @@ def test_commands_and_their_flags(workspace):
             value = " VALUE" * (not words[-1].startswith("-"))
             offered |= {f"{command or '-'} {word}{value}" for word in words if word[0] == "-"}
     assert offered == listed("flag")
+
+
+def key_paths(value, path):
+    if isinstance(value, list):
+        for each in value:
+            yield from key_paths(each, path + "[]")
+    # The keys of these are hosts and kinds of loss.
+    elif isinstance(value, dict) and not path.endswith(("error_seconds", "losses")):
+        for key, each in value.items():
+            yield f"{path}.{key}"
+            yield from key_paths(each, f"{path}.{key}")
+
+
+def json_keys(folder):
+    inputs = [
+        files.lay_out(files.sample_files(1)[name], folder / name) for name in ("hung", "ranks")
+    ]
+    status = readers.read(inputs[0], "status-json").answer
+    yield from key_paths(status, "status")
+    yield from key_paths(readers.read(inputs[0], "export").trace.summary, "trace.distprof")
+    for each in (
+        *inputs,
+        files.lay_out(files.sample_files(1)["torch"], folder / "torch"),
+        write_gpu_trace(folder / "gpu.json", 0, range(3), 1, False),
+    ):
+        yield from key_paths(readers.read(each, "report-json").answer, "report")
+    diff = subprocess.check_output([*DISTPROF, "diff", *inputs, "--json"])
+    yield from key_paths(json.loads(diff), "diff")
+
+
+def test_keys_of_the_json_that_commands_write(tmp_path):
+    assert set(json_keys(tmp_path)) == listed("json")

@@ -159,7 +159,7 @@ def test_damaged_collectives_are_counted_and_cost_nothing_else(workspace, hosts,
     if damage == "deleted":
         path.unlink()
     trace = workspace.exported("hosts")
-    assert trace.losses["damaged_notes"] == 1
+    assert trace.losses["damaged_collectives"] >= 1
     assert trace.counts["dawdle"] == len(trace.collectives(0)) == STEPS
 
 

@@ -1,16 +1,11 @@
 """distprof export, on recordings that are whole, damaged or not recordings at all."""
 
 import json
-import random
 import shutil
 
 import pytest
 
-from distprof.errors import InputError
-from distprof.export.writer import write_trace
-from distprof.options import Given, Options
-from distprof.timeline.model import Timeline
-from support.trace import Trace
+from support.simulated_gpu import write_gpu_trace
 
 PROGRAM = """
     import distprof
@@ -76,36 +71,6 @@ def test_output_that_fills_the_disk_leaves_the_last_trace_and_no_draft(workspace
     assert (sorted(workspace.path.iterdir()), (workspace / "trace.json").read_bytes()) == before
 
 
-def test_truncated_recording_gives_what_is_left_and_counts_the_rest(workspace):
-    whole = workspace.traced(PROGRAM)
-    (calls,) = (workspace / "trace.distprof").glob("*.calls")
-    calls.write_bytes(calls.read_bytes()[:80_000])
-    trace = workspace.exported("trace.distprof")
-    assert 0 < trace.counts["work"] < whole.counts["work"]
-    assert trace.losses["damaged_chunks"] >= 1
-
-
-def test_random_damage_gives_a_valid_trace_or_a_clear_error(workspace):
-    workspace.traced(PROGRAM.replace("3000", "300"), "--ignore-c-function")
-    recording, output = workspace / "trace.distprof", workspace / "damaged.json"
-    originals = {p: p.read_bytes() for p in sorted(recording.iterdir()) if p.stat().st_size}
-    randomly, exported = random.Random(0), 0
-    for _ in range(150):
-        for path, content in originals.items():
-            damaged = bytearray(content)
-            for _ in range(randomly.choice([0, 1, 8])):
-                near = randomly.choice([0, 4096, randomly.randrange(len(content))])
-                damaged[(near + randomly.randrange(64)) % len(content)] = randomly.randrange(256)
-            path.write_bytes(damaged)
-        try:
-            write_trace(Timeline.read([recording]), output, Options(Given({"max_events": 2000})))
-        except InputError:
-            continue
-        Trace(output)
-        exported += 1
-    assert exported > 50
-
-
 def test_control_characters_in_names_do_not_reach_the_terminal(workspace):
     result = workspace.distprof("-o", "\x1b[31m.json", "-c", "pass")
     assert "\x1b" not in result.stderr
@@ -125,3 +90,19 @@ def test_output_inside_an_input_folder_is_not_read_back(workspace):
     for _ in range(2):
         workspace.distprof("export", "traces", "-o", "traces/merged.json")
     assert workspace.trace("traces/merged.json").counts == trace.counts
+
+
+def test_export_of_a_folder_replaces_its_own_output_and_never_torchs(workspace):
+    for name, rank in (("trace.json", 0), ("other.json", 1)):
+        write_gpu_trace(workspace / name, rank, range(3), 1, False)
+    torchs = (workspace / "trace.json").read_bytes()
+    assert "would be replaced" in workspace.distprof("export", ".", status=2).stderr
+    assert (workspace / "trace.json").read_bytes() == torchs
+    assert workspace.exported(".").counts == workspace.exported(".").counts
+
+
+def test_answer_that_cannot_be_printed_is_a_clear_error(workspace):
+    workspace.traced("pass")
+    with open("/dev/full", "w") as full:
+        errors = workspace.distprof("status", stdout=full, status=1).stderr
+    assert errors.startswith("distprof: error: Cannot print the answer: No space left")

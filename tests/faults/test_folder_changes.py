@@ -48,10 +48,10 @@ def test_long_job_says_at_once_that_its_recording_has_gone(workspace):
 
 @each_way
 def test_read_only_recording_still_gives_its_newest_calls(workspace, way):
-    command = command_for(workspace, way, PROGRAM, "make_read_only(); go_on()")
+    command = command_for(workspace, way, PROGRAM, "last(); make_read_only(); go_on()")
     result = workspace.run(*command, status=3, preexec_fn=without_privileges)
     assert result.stdout == "done\n" and "cannot grow (Permission denied)" in result.stderr
-    assert workspace.trace().only("last").callers()[0] == "go_on"
+    assert workspace.trace().named("last")[-1].callers()[0] == "go_on"
 
 
 @each_way

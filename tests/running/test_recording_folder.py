@@ -96,3 +96,10 @@ def test_program_survives_the_deletion_of_its_recording(workspace):
     )
     assert result.stdout == "done\n"
     assert "was deleted or moved" in result.stderr
+
+
+def test_runs_that_record_nothing_never_push_out_the_last_recording(workspace):
+    workspace.traced("def kept(): pass\nkept()")
+    for _ in range(3):
+        workspace.distprof("run", "--", "true")
+    assert workspace.exported("trace.distprof.old").only("kept")

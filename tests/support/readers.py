@@ -7,6 +7,7 @@ import json
 import shutil
 import tempfile
 import warnings
+from collections import defaultdict
 from dataclasses import dataclass
 
 from distprof.errors import InputError
@@ -85,3 +86,34 @@ def read_damaged(damage, folder):
         except Exception as error:
             error.add_note(f"{command} of {damage.sample}, with {', '.join(damage.done)}")
             raise
+
+
+def contents_of(recording):
+    """What a recording says, in a form that a later release must repeat."""
+    trace = read(recording, "export").trace
+    status = read(recording, "status-json").answer
+    report = read(recording, "report-json").answer
+    names = {each["pid"]: f"{each['name']} {each['pid']}" for each in trace.summary["processes"]}
+    groups = defaultdict(list)
+    for event in trace.events:
+        if event["ph"] in "XiC":
+            is_own = (
+                event["cat"] in ("span", "instant", "collective") or "train.py" in event["name"]
+            )
+            kind = event["name"] if is_own else f"every {event['cat']}"
+            groups[f"{names[event['pid']]}: {kind}"].append(event.get("dur", 0))
+    return {
+        "events": {
+            key: f"{len(own)} in {sum(own) / 1000:.1f} ms" for key, own in sorted(groups.items())
+        },
+        "losses": trace.losses,
+        "verdict": f"{status['verdict']} {status['culprits']}",
+        "processes": [
+            f"{each['name']}: {each['state']} after {each['steps']} steps, in "
+            + " > ".join(
+                name for thread in each["threads"] for name in thread["stack"] if "train.py" in name
+            )
+            for each in status["processes"]
+        ],
+        "steps": " ".join(f"{step['step']}: {step['seconds']:.4f}" for step in report["steps"]),
+    }

@@ -8,7 +8,9 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-SAMPLES = Path(__file__).parents[1] / "damage" / "samples.zip.xz"
+from distprof.timeline._reader import FORMAT_VERSION
+
+_COMPATIBILITY = Path(__file__).parents[1] / "compatibility"
 
 NAME, CLOCK_POINT, FACT = 1, 2, 3
 ENTER, EXIT, INFERRED_EXIT, TIME, MARK, NEXT_THREAD, THREAD_NAME = range(1, 8)
@@ -17,10 +19,20 @@ CALLS_HEADER_BYTES, CHUNK_BYTES, COLLECTIVE_BYTES = 4096, 32768, 80
 CHUNK_HEADER = struct.Struct("<QQIIIIII")
 
 
-def sample_files():
-    """The content of each file of each sample. fuzz/sample_recordings.py recorded them."""
+def samples_path(version):
+    return _COMPATIBILITY / f"format-{version}.zip.xz"
+
+
+def contents_path(version):
+    return _COMPATIBILITY / f"format-{version}.json"
+
+
+def sample_files(version=FORMAT_VERSION):
+    """The content of each file of each sample. compatibility/record_samples.py recorded them."""
     samples = {}
-    with zipfile.ZipFile(io.BytesIO(lzma.decompress(SAMPLES.read_bytes()))) as archive:
+    with zipfile.ZipFile(
+        io.BytesIO(lzma.decompress(samples_path(version).read_bytes()))
+    ) as archive:
         for path in sorted(archive.namelist()):
             sample, name = path.split("/")
             samples.setdefault(sample, {})[name] = archive.read(path)
@@ -31,6 +43,7 @@ def lay_out(files, folder):
     folder.mkdir()
     for name, content in files.items():
         (folder / name).write_bytes(content)
+    make_old(folder)
     return folder
 
 

@@ -1,12 +1,12 @@
-"""Records the small jobs that the fuzzers damage, into tests/damage/samples.zip.xz.
+"""Records small jobs in the current format, and notes what they contain.
 
-They are kept, because no two recordings are the same, and a seed must repeat a run exactly.
-Run this again when the format changes. It needs Python 3.12 or later, torch, and `unshare`, which
-gives the jobs a host name of their own and no network.
+Run it once for each new format version; the files of earlier versions never change. It needs
+Python 3.12 or later, torch, and `unshare`, which gives the jobs a host name of their own.
 """
 
 import importlib.util
 import io
+import json
 import lzma
 import os
 import subprocess
@@ -16,10 +16,12 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import distprof
+from distprof.timeline._reader import FORMAT_VERSION
 from support import recorded_files as files
+from support.readers import contents_of
 
 SINGLE = """
 import asyncio, gc, os, subprocess, sys, threading, time
@@ -140,6 +142,26 @@ dist.destroy_process_group()
 if not rank: os.wait()
 """
 
+# Under a launcher, with real collectives. The kernel kills rank 1 in its fourth step.
+KILLED = """
+import os, signal, time
+import torch, torch.distributed as dist
+import distprof
+
+def load_batch(step):
+    if (dist.get_rank(), step) == (1, 3):
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return torch.ones(8)
+
+dist.init_process_group("gloo")
+with distprof.Tracer():
+    for step in range(6):
+        dist.all_reduce(load_batch(step))
+        distprof.step()
+"""
+
+TORCHRUN = "-m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port=29500"
 JOBS = {
     "single": (SINGLE, "train.py"),
     "family": (FAMILY, "-m distprof train.py"),
@@ -148,6 +170,10 @@ JOBS = {
     "ranks": (RANKS, "train.py"),
     "hung": (RANKS, "train.py hang"),
     "torch": (TORCH, "train.py"),
+    "killed": (
+        KILLED,
+        f"{TORCHRUN} train.py",
+    ),
 }
 ON_NEUTRAL_HOST = ["unshare", "-run", "sh", "-ec", 'hostname node0; ip link set lo up; exec "$@"']
 
@@ -184,8 +210,6 @@ def record(source, command):
             if path.suffix == ".notes":
                 notes = [(kind, renamed(text, names)) for kind, text in files.notes_in(content)]
                 content = files.notes_file(notes)
-            elif path.suffix == ".calls":
-                content = files.with_chunks(content, files.chunks_in(content))
             elif path.suffix == ".json":
                 content = renamed(content, names)
             assert renamed(content, names) == content, f"{path.name} holds a path of this machine"
@@ -193,12 +217,21 @@ def record(source, command):
 
 
 def main():
+    path = files.samples_path(FORMAT_VERSION)
+    if path.exists():
+        sys.exit(f"{path} exists, and recordings of a released format must stay as they are.")
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for sample, job in JOBS.items():
             for name, content in record(*job):
                 archive.writestr(f"{sample}/{name}", content)
-    files.SAMPLES.write_bytes(lzma.compress(packed.getvalue()))
+    path.write_bytes(lzma.compress(packed.getvalue()))
+    with tempfile.TemporaryDirectory() as scratch:
+        contents = {
+            name: contents_of(files.lay_out(sample, Path(scratch, name)))
+            for name, sample in files.sample_files().items()
+        }
+    files.contents_path(FORMAT_VERSION).write_text(json.dumps(contents, indent=1) + "\n")
 
 
 if __name__ == "__main__":
