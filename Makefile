@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.envs/node/bin
 
-.PHONY: demo test lint format matrix aarch64 bench clean node browser
+.PHONY: demo test lint format matrix sanitize fuzz cpython aarch64 bench clean node browser
 .NOTPARALLEL:
 
 demo: .venv/.distprof .venv/.torch
@@ -30,6 +30,19 @@ format: .venv/.lint
 
 matrix: .venv/.torch .venv/.test node
 	scripts/test-matrix $(ONLY)
+
+sanitize: .venv/.test node
+	scripts/test-matrix 3.13-asan 3.14-tsan
+
+FUZZ_SECONDS ?= 60
+fuzz: .venv/.distprof .venv/.test
+	scripts/fuzz recording $(FUZZ_SECONDS)
+	scripts/fuzz torch_json $(FUZZ_SECONDS)
+	$(BIN)/python fuzz/damage.py recordings --seconds $(FUZZ_SECONDS)
+	$(BIN)/python fuzz/damage.py traces --seconds $(FUZZ_SECONDS)
+
+cpython: .venv/.distprof
+	tests/support/loopback_only $(BIN)/python scripts/test-cpython $(ARGS)
 
 aarch64: .venv/.distprof .venv/.test
 	scripts/test-aarch64 $(ARGS)

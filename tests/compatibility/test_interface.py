@@ -14,6 +14,7 @@ from distprof.cli.commands import COMMANDS
 from distprof.options import BY_NAME
 from support import readers
 from support import recorded_files as files
+from support.sample_traces import sample_traces
 from support.simulated_gpu import write_gpu_trace
 from support.workspace import DISTPROF
 
@@ -91,19 +92,13 @@ def key_paths(value, path):
 
 
 def json_keys(folder):
-    inputs = [
-        files.lay_out(files.sample_files(1)[name], folder / name) for name in ("hung", "ranks")
-    ]
-    status = readers.read(inputs[0], "status-json").answer
-    yield from key_paths(status, "status")
-    yield from key_paths(readers.read(inputs[0], "export").trace.summary, "trace.distprof")
-    for each in (
-        *inputs,
-        files.lay_out(files.sample_files(1)["torch"], folder / "torch"),
-        write_gpu_trace(folder / "gpu.json", 0, range(3), 1, False),
-    ):
+    hung, torch = (files.lay_out(files.sample_files(1)[n], folder / n) for n in ("hung", "torch"))
+    yield from key_paths(readers.read(hung, "status-json").answer, "status")
+    yield from key_paths(readers.read(hung, "export").trace.summary, "trace.distprof")
+    (folder / "late.json").write_text(json.dumps(sample_traces(folder)["distprof"][0]))
+    for each in (torch, folder / "late.json", write_gpu_trace(folder / "gpu.json", 0, range(3), 1)):
         yield from key_paths(readers.read(each, "report-json").answer, "report")
-    diff = subprocess.check_output([*DISTPROF, "diff", *inputs, "--json"])
+    diff = subprocess.check_output([*DISTPROF, "diff", hung, torch, "--json"])
     yield from key_paths(json.loads(diff), "diff")
 
 
