@@ -62,7 +62,7 @@ struct CallsHeader {
     uint64_t start_ticks;      // Once.
     uint64_t heartbeat_ticks;  // The background thread.
     uint64_t stop_ticks;       // Once; 0 if tracing never stopped.
-    uint64_t storage_errno;    // Why the ring stopped growing early, or 0.
+    uint64_t storage_errno;    // Why a file of the stream cannot grow, or 0. Any thread writes it.
     uint64_t losses[15];       // Any thread, atomically.
     uint32_t child_signal;     // Each new child on this host writes another value here.
     uint32_t has_window;       // Under the ring's lock: whether a chunk was taken outside standby.

@@ -11,9 +11,11 @@
 #include "reader/encoding/perfetto_fields.cpp"
 #include "reader/encoding/perfetto_trace.cpp"
 #include "reader/export/collective_export.cpp"
+#include "reader/export/memory_graphs.cpp"
 #include "reader/export/process_export.cpp"
 #include "reader/export/ranges.cpp"
 #include "reader/export/sampled_slices.cpp"
+#include "reader/export/step_slices.cpp"
 #include "reader/export/thread_slices.cpp"
 #include "reader/recording/calls_file.cpp"
 #include "reader/recording/notes_file.cpp"
@@ -27,7 +29,6 @@
 #include "reader/torch/torch_flops.cpp"
 #include "reader/torch/torch_json.cpp"
 #include "reader/torch/torch_lists.cpp"
-#include "reader/torch/torch_memory.cpp"
 #include "reader/torch/torch_parser.cpp"
 #include "reader/torch/torch_trace.cpp"
 
@@ -89,9 +90,9 @@ void export_and_check(const Settings& settings, bool as_perfetto, bool has_budge
         settings, [&](std::string_view piece) { text += piece; },
         as_perfetto ? std::optional<std::string>(P_tmpdir) : std::nullopt);
     if (has_budget) {
-        output.budget.begin_survey(5);
+        output.budget.begin_counting(5);
         feed(output);
-        output.budget.end_survey();
+        output.budget.end_counting();
     }
     feed(output);
     std::vector<Output::Name> names;

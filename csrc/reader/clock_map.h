@@ -39,7 +39,8 @@ public:
         constexpr double kFurthest = 1e18;
         const double elapsed =
             static_cast<double>(difference(reading, line.known.first)) * line.rate;
-        return line.known.second + static_cast<int64_t>(std::clamp(elapsed, -kFurthest, kFurthest));
+        const auto offset = static_cast<int64_t>(std::clamp(elapsed, -kFurthest, kFurthest));
+        return std::clamp(line.known.second + offset, 1 - kLatestTime, kLatestTime - 1);
     }
 
 private:

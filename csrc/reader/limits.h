@@ -1,4 +1,5 @@
-// Past these, what a file says is taken for damage. docs/safety.md lists them.
+// Past these, what a file says is taken for damage. docs/safety.md lists those that matter to
+// users.
 #pragma once
 
 #include <algorithm>
@@ -23,6 +24,7 @@ constexpr size_t kLongestEventBytes = 64 << 20;  // Also for what stands before 
 constexpr size_t kMostThreads = 1 << 20;
 constexpr size_t kMostBytesHeld = size_t{4} << 30;  // About 100 million events.
 constexpr size_t kLongestGapBytes = 256 << 20;      // Without an event.
+constexpr size_t kMostRereadings = 8;
 
 // A chunk lists only the outermost of its open calls, and a reader makes up the rest. Since one
 // number can ask for any amount of that work, a pass over a stream has an allowance.

@@ -4,8 +4,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cerrno>
-
 #include "recorder/background/courier.h"
 #include "recorder/clock.h"
 #include "recorder/hook/optimizer_steps.h"
@@ -104,6 +102,20 @@ void stop_housekeeping_with_main_thread() {
     if (has_key) pthread_setspecific(key, &key);
 }
 
+// The courier must be gone even sooner: Python aborts if a thread state is made after the last one
+// was deleted.
+void stop_courier_with_main_thread_state() {
+    static constexpr char kName[] = "distprof.courier";
+    const auto on_clear = [](PyObject* capsule) {
+        const bool is_own = PyCapsule_GetPointer(capsule, kName) == PyThreadState_Get();
+        if (is_own && is_main_thread()) courier::pause();
+    };
+    PyObject* values = PyThreadState_GetDict();
+    if (!is_main_thread() || !values || item_of(values, kName)) return;
+    const Owned capsule = own_or_clear(PyCapsule_New(PyThreadState_Get(), kName, on_clear));
+    if (capsule && PyDict_SetItemString(values, kName, capsule.get())) PyErr_Clear();
+}
+
 }  // namespace
 
 Open::Open(const std::string& path_stem, size_t its_buffer_bytes, std::string open_marker,
@@ -131,6 +143,7 @@ void open(const std::string& path_stem, size_t buffer_bytes, std::string open_ma
     if (!closed_callback) pthread_atfork(nullptr, nullptr, forget_in_child);
     Py_XSETREF(closed_callback, Py_NewRef(on_closed));
     close();
+    stop_courier_with_main_thread_state();
     const std::lock_guard lock(state->mutex);
     state->open =
         std::make_shared<Open>(path_stem, buffer_bytes, std::move(open_marker), std::move(mirror));

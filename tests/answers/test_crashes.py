@@ -60,6 +60,7 @@ def test_run_prints_the_verdict_and_spares_the_rank_that_torchrun_killed(workspa
     assert workspace.status()["culprits"] == [1]
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 def test_rank_that_timed_out_is_not_the_culprit(workspace):
     result = workspace.run(*torchrun("-m", "distprof"), JOBS / "two_ranks.py", "stuck", status=1)

@@ -182,6 +182,7 @@ def report_in(workspace, path):
     return json.loads(workspace.distprof("report", path, "--json").stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 def test_real_faults_are_followed_into_workers_and_threads(workspace):
     expected = {
@@ -272,6 +273,7 @@ def test_a_lone_script_without_steps_has_findings_too(workspace):
     assert workspace.last.stderr == ""
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 def test_recompiles_of_a_function_with_a_graph_break_are_one_finding_with_the_reason(workspace):
     workspace.distprof("--max-events", 1000, CASES / "programs/compile_recompile.py")

@@ -191,6 +191,7 @@ def test_healthy_job_is_running_whenever_it_is_asked(workspace, start):
     assert {workspace.status()["verdict"] for _ in range(4)} == {"running"}
 
 
+@pytest.mark.slow
 def test_frozen_rank(workspace, start):
     start("write_checkpoint() if rank == 0 else sync_metrics()")
     culprit = workspace.await_verdict("hung")["processes"][0]

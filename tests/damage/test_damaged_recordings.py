@@ -96,7 +96,7 @@ def test_any_file_may_be_a_fifo_or_claim_any_size(workspace, suffix, kind):
     else:
         count = {".calls": (12, "I"), ".notes": (8, "Q"), ".collectives": (8, "Q")}.get(suffix)
         path.write_bytes(
-            files.patched(path.read_bytes(), *count, -1) if count else path.read_bytes()[:-1]
+            files.patched(path.read_bytes(), *count, -1) if count else path.read_bytes()[:9000]
         )
         os.truncate(path, 2**40)
     before_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -65,3 +65,14 @@ def test_rank_without_a_number_is_no_rank(tmp_path):
     (document,) = sample_traces(tmp_path)["distprof"]
     document["distprof"]["processes"][0]["rank"] = 0.5
     assert read(tmp_path, json.dumps(document).encode(), "report-json").answer["ranks"] == 1
+
+
+@pytest.mark.parametrize("piece", [b'{,"ph":', b'{"ph":"', b'{"ph":"X","a":"b'])
+def test_events_without_an_end_are_not_read_again_and_again(tmp_path, piece):
+    assert read(tmp_path, b"[" + piece * 200_000).error
+
+
+def test_any_number_of_slices_may_overlap(tmp_path):
+    events = [event("staggered", ts, 10**6) for ts in range(0, 10_000, 2)]
+    slices = read(tmp_path, json.dumps(events).encode()).trace.slices
+    assert len({each.tid for each in slices}) == len(events)

@@ -179,6 +179,7 @@ def job(tmp_path_factory):
 shares_job = pytest.mark.xdist_group("collectives")
 
 
+@pytest.mark.slow
 @shares_job
 def test_program_prints_what_it_does_untraced(job, tmp_path):
     assert job.outputs == Job(tmp_path, "run()").outputs

@@ -96,12 +96,14 @@ SPAWNS = """
 """
 
 
+@pytest.mark.slow
 def test_spawned_ranks_with_a_tracer_each(workspace):
     trace = workspace.self_traced(SPAWNS, "Tracer", free_port(), "spawn")
     assert trace.process_names() == RANKS
     assert "wait_seconds" in trace.collectives(1, "all_reduce")[0].args
 
 
+@pytest.mark.slow
 def test_script_that_only_starts_ranks_runs_no_profiler(workspace):
     workspace.distprof("--log-torch", workspace.write("a.py", SPAWNS), "", free_port(), "fork")
     trace = workspace.trace()

@@ -61,13 +61,15 @@ def test_warning_comes_while_the_job_runs(workspace):
     assert job.returncode == 0
 
 
-def test_recording_alone_never_fills_the_disk(workspace):
+def test_recordings_alone_leave_half_of_the_disk(workspace):
     source = """
-    main()
-    with open("checkpoint", "wb") as checkpoint: checkpoint.write(bytes(800_000))
+    for _ in range(3):
+        if not os.fork(): main(), os._exit(0)
+    main(), os.wait(), os.wait(), os.wait()
+    with open("checkpoint", "wb") as checkpoint: checkpoint.write(bytes(2_500_000))
     """
-    assert NO_SPACE in run(workspace, "command", source, "size=2m").stderr
-    assert workspace.exported("trace.distprof").only("last")
+    assert NO_SPACE in run(workspace, "command", source, "size=8m").stderr
+    assert workspace.exported("trace.distprof").counts["last"] == 4
 
 
 def test_names_leave_room_for_the_exception_that_ends_the_job(workspace):

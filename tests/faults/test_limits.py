@@ -157,3 +157,23 @@ def test_block_that_can_have_no_thread_is_traced_and_says_what_it_lacks(workspac
     result = run(workspace, "plain", source, preexec_fn=without_privileges)
     assert result.stderr.count("cannot start a thread") == 1
     assert workspace.trace().counts["work"] == 100_000
+
+
+def test_child_whose_lock_failed_is_not_taken_for_dead(workspace):
+    shim = workspace.write("no_lock.cpp", 'extern "C" int flock(int, int) { return -1; }')
+    workspace.run(
+        *os.environ.get("CXX", "c++").split(), "-shared", "-fPIC", shim, "-o", "no_lock.so"
+    )
+    source = """
+    import subprocess
+    code = "print(flush=True), input(), [abs(1) for _ in range(50_000)]"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    env = os.environ | {"LD_PRELOAD": "./no_lock.so"}
+    child = subprocess.Popen([sys.executable, "-c", code], env=env, **pipes)
+    child.stdout.readline()
+    for _ in range(3): subprocess.run([sys.executable, "-c", ""])  # Each has the parent tidy up.
+    child.communicate(b"\\n")
+    assert child.returncode == 0
+    """
+    run(workspace, "command", source)
+    assert workspace.trace().counts["builtins.abs"] == 50_000

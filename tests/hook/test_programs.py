@@ -127,6 +127,7 @@ def test_scheduled_profiler(workspace, flags):
     assert trace.losses["torch_gave_way"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 def test_programs_profiler_with_stacks_works_without_log_torch_too(workspace):
     result, trace = run(workspace, "scheduled_profiler.py", "--with-stack")

@@ -223,6 +223,7 @@ def test_a_missing_package_is_named_with_the_remedy(workspace, name):
     assert "pip install" in last_line
 
 
+@pytest.mark.slow
 def test_accelerate_launch_is_the_launcher_of_its_ranks(workspace):
     require("accelerate")
     # As pip installs it. --multi_gpu is what makes it start several processes without MPI.

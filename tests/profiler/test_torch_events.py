@@ -63,6 +63,7 @@ def test_every_operator_lies_in_its_call_on_every_thread_in_every_window(workspa
         assert "distprof.clock" not in trace.counts
 
 
+@pytest.mark.slow
 def test_operators_nest_in_python_calls_when_c_calls_are_ignored(workspace):
     source = "import torch\ndef multiply(m): return m @ m\nmultiply(torch.ones(2, 2))"
     trace = workspace.traced(source, "--log-torch", "--ignore-c-function")
@@ -101,6 +102,7 @@ def test_cuda_is_not_initialised_or_synchronised(workspace):
     assert trace.counts["aten::ones"] == 1
 
 
+@pytest.mark.slow
 def test_gpu_driver_starts_only_after_the_program_has_chosen_its_devices(workspace):
     """A stand-in for the driver's library reports when CUDA's runtime first loads it."""
     probe = "import torch; raise SystemExit(not torch.version.cuda)"
@@ -289,6 +291,7 @@ def test_stop_in_the_middle_of_an_operator_does_not_crash_the_next_window(worksp
     assert ("torch_restarts_refused" in trace.losses) == (torch_version() < (2, 14))
 
 
+@pytest.mark.slow
 def test_operators_too_short_to_measure_are_not_taken_for_open_ones(workspace):
     trace = workspace.self_traced(
         """
@@ -303,6 +306,7 @@ def test_operators_too_short_to_measure_are_not_taken_for_open_ones(workspace):
     assert (trace.counts["aten::mm"], trace.losses) == (1, {})
 
 
+@pytest.mark.slow
 def test_nested_tracer_gets_torchs_events_and_leaves_the_outer_ones(workspace):
     outer = workspace.traced(
         """
@@ -320,6 +324,7 @@ def test_nested_tracer_gets_torchs_events_and_leaves_the_outer_ones(workspace):
     assert workspace.trace("inner.json").losses == {}
 
 
+@pytest.mark.slow
 def test_marks_change_no_compiled_graph_and_read_no_tensor(workspace):
     if torch_version() < (2, 8):
         pytest.skip("this torch cannot compile the `with` block of a user-defined class")
@@ -347,6 +352,7 @@ def test_marks_change_no_compiled_graph_and_read_no_tensor(workspace):
     assert [event["args"]["value"] for event in trace.with_phase("C")] == [2]
 
 
+@pytest.mark.slow
 def test_profiler_starts_off_the_main_thread_without_kinetos_complaint(workspace):
     source = """
         import ctypes, threading, torch

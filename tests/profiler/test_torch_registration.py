@@ -56,6 +56,7 @@ def test_init_process_group(trace_main):
     assert trace.counts["gloo:all_reduce"] == 1
 
 
+@pytest.mark.slow
 @needs_triton
 def test_registration_of_torchs_triton_operators(trace_main):
     trace = trace_main(

@@ -10,6 +10,7 @@ from support.workspace import torch_version
 pytestmark = pytest.mark.torch
 
 
+@pytest.mark.slow
 def test_programs_all_threads_profiler_may_start_inside_a_range(workspace):
     if torch_version() < (2, 8):
         pytest.skip("profile_all_threads is new in torch 2.8")
@@ -64,6 +65,7 @@ def test_tracer_inside_the_programs_profiler_gives_way(workspace, warm_up):
     assert (trace.counts["torch.ones"], trace.losses) == (1, {"torch_gave_way": 1})
 
 
+@pytest.mark.slow
 def test_profilers_on_other_threads_and_of_other_kinds_get_their_own_events(workspace):
     trace = workspace.traced(
         """
@@ -85,6 +87,7 @@ def test_profilers_on_other_threads_and_of_other_kinds_get_their_own_events(work
     assert trace.counts["aten::zeros"] == (torch_version() >= (2, 14))
 
 
+@pytest.mark.slow
 def test_forked_child_piles_up_nothing_and_may_run_its_own_profiler(workspace):
     trace = workspace.traced(
         """
@@ -128,6 +131,7 @@ def test_forked_child_exits_with_its_own_status_once_torchs_profiler_has_run(wor
     assert workspace.python(source, when).stdout == "buffered\n3\n"
 
 
+@pytest.mark.slow
 def test_dynologs_request_waits_for_our_window_and_our_next_one_is_whole(workspace):
     source = """
         import os, sys, time

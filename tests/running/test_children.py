@@ -289,9 +289,12 @@ def test_child_forked_from_a_thread_ends_when_that_thread_returns(workspace):
         def in_child(): pass
         def fork():
             print(os.wait()[1]) if os.fork() else in_child()
-        thread = threading.Thread(target=fork)
-        thread.start()
-        thread.join()
-        """
+        # Often, since our own thread must not enter Python in the moment when the last one leaves.
+        for _ in range(200):
+            thread = threading.Thread(target=fork)
+            thread.start()
+            thread.join()
+        """,
+        env={"PYTHONUNBUFFERED": "1"},
     )
-    assert (workspace.last.stdout, trace.counts["in_child"]) == ("0\n", 1)
+    assert (workspace.last.stdout, trace.counts["in_child"]) == ("0\n" * 200, 200)

@@ -342,13 +342,13 @@ void bind_export(py::module_& module) {
                  self.settings.first_ns = std::max(first_ns, self.settings.origin_ns);
                  self.settings.until_ns = until_ns.value_or(INT64_MAX);
              })
-        .def("begin_survey",
+        .def("begin_counting",
              [](Output& self, size_t limit) {
-                 self.budget.begin_survey(std::max<size_t>(limit, 1));
+                 self.budget.begin_counting(std::max<size_t>(limit, 1));
              })
-        .def("end_survey",
+        .def("end_counting",
              [](Output& self) {
-                 self.budget.end_survey();
+                 self.budget.end_counting();
                  self.counts = {};
                  return self.budget.shortest_ns();
              })

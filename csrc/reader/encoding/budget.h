@@ -10,14 +10,14 @@ namespace distprof {
 
 class Budget {
 public:
-    void begin_survey(size_t limit) {
+    void begin_counting(size_t limit) {
         limit_ = limit;
         short_counts_.assign(kShortNs, 0);
     }
 
-    bool is_surveying() const { return !short_counts_.empty(); }
+    bool is_counting() const { return !short_counts_.empty(); }
 
-    void survey(int64_t duration_ns) {
+    void count(int64_t duration_ns) {
         if (duration_ns < kShortNs) {
             ++short_counts_[static_cast<size_t>(duration_ns)];
             return;
@@ -26,7 +26,7 @@ public:
         if (long_durations_.size() / 2 > limit_) keep_longest();
     }
 
-    void end_survey() {
+    void end_counting() {
         if (long_durations_.size() >= limit_) {
             keep_longest();
             shortest_ns_ = long_durations_.back();

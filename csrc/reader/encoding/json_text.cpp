@@ -170,7 +170,7 @@ std::optional<std::string_view> JsonScanner::string() {
 }
 
 std::optional<std::string_view> JsonScanner::word() {
-    peek();
+    if (peek() == '{' || peek() == '[') return std::nullopt;
     const size_t first = position_;
     for (; position_ < text_.size(); ++position_) {
         const char c = text_[position_];

@@ -61,7 +61,7 @@ void Output::ranges(uint32_t pid, uint32_t tid, const std::vector<Range*>& range
 
 void Output::point(char phase, std::string_view label, uint32_t track, int64_t time_ns,
                    std::string_view arguments) {
-    if (budget.is_surveying() || time_ns < settings.first_ns) return;
+    if (budget.is_counting() || time_ns < settings.first_ns) return;
     arguments = encode_arguments(arguments, {});
     if (phase == 'C' && arguments.empty()) return;
     const std::string_view encoded_track = use(track);

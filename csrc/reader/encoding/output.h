@@ -82,7 +82,7 @@ public:
         const int64_t weight =
             flags.is_unfinished ? INT64_MAX : std::max(end_ns - start_ns, least_weight_ns);
         if (is_folded && weight <= settings.fold_ns) return ++counts.folded_slices, false;
-        if (budget.is_surveying()) return budget.survey(weight), false;
+        if (budget.is_counting()) return budget.count(weight), false;
         if (!budget.admit(weight)) return ++counts.over_max_events, false;
 
         ++counts.slices;

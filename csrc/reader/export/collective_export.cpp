@@ -3,38 +3,16 @@
 #include <algorithm>
 #include <cstdio>
 #include <numeric>
-#include <queue>
 #include <stdexcept>
 #include <utility>
 
 #include "format.h"
+#include "reader/export/lanes.h"
 
 namespace distprof {
 namespace {
 
 constexpr int64_t kShortestWaitDrawnNs = 100'000;
-
-// Collectives in flight together are not each other's children, so each takes the first free lane.
-class Lanes {
-public:
-    uint32_t take(int64_t start_ns, int64_t end_ns) {
-        for (; !busy_.empty() && busy_.top().first < start_ns; busy_.pop()) {
-            free_.push(busy_.top().second);
-        }
-        if (free_.empty()) free_.push(++count_);
-        const uint32_t lane = free_.top();
-        free_.pop();
-        busy_.emplace(end_ns, lane);
-        return lane;
-    }
-
-private:
-    template <class Item>
-    using LowestFirst = std::priority_queue<Item, std::vector<Item>, std::greater<>>;
-    LowestFirst<std::pair<int64_t, uint32_t>> busy_;
-    LowestFirst<uint32_t> free_;
-    uint32_t count_ = 0;
-};
 
 void add_number(std::string& object, const char* key, int64_t value) {
     object.append(",\"").append(key).append("\":").append(std::to_string(value));
@@ -123,11 +101,11 @@ void export_collectives(const CollectiveColumns& rows,
         const bool is_unfinished = !rows.end_source[row];
         if (output.slice(labels.at(static_cast<size_t>(rows.operation[row])), track,
                          rows.start[row], rows.end[row], false, {is_unfinished},
-                         output.budget.is_surveying() ? "" : arguments_of(rows, row, group),
+                         output.budget.is_counting() ? "" : arguments_of(rows, row, group),
                          longest_waiters[row])) {
             tracks[row] = track;
         }
-        if (rows.wait[row] > 0 && (tracks[row] != kLeftOut || output.budget.is_surveying())) {
+        if (rows.wait[row] > 0 && (tracks[row] != kLeftOut || output.budget.is_counting())) {
             draw_wait(rows, row, track, output);
         }
     }

@@ -2,7 +2,7 @@
 
 #include "reader/encoding/json_text.h"
 #include "reader/export/sampled_slices.h"
-#include "reader/recording/steps.h"
+#include "reader/export/step_slices.h"
 #include "reader/torch/torch_flops.h"
 
 namespace distprof {

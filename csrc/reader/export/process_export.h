@@ -6,9 +6,9 @@
 #include <map>
 #include <optional>
 
+#include "reader/export/memory_graphs.h"
 #include "reader/export/thread_slices.h"
 #include "reader/recording/calls_file.h"
-#include "reader/torch/torch_memory.h"
 #include "reader/torch/torch_trace.h"
 
 namespace distprof {

@@ -7,6 +7,7 @@ namespace distprof {
 namespace {
 
 constexpr size_t kDeepestRangeNesting = 510;
+constexpr uint32_t kLastNestingLane = 64;
 
 bool can_move(const RangeEdge& edge, int64_t slack_ns) {
     return edge.has_boundary && std::abs(edge.boundary_ns - edge.time_ns) <= slack_ns;
@@ -64,12 +65,16 @@ void assign_lanes(std::vector<Range*>& ranges, int64_t slack_ns, OpenEnds& open_
                std::tie(right->start.time_ns, left->end.time_ns);
     });
 
-    if (open_ends.empty()) open_ends.emplace_back();
     for (Range* range : ranges) {
         int64_t& end_ns = range->end.time_ns;
         for (range->lane = range->stands_aside;; ++range->lane) {
-            if (range->lane == open_ends.size()) open_ends.emplace_back();
-            std::vector<int64_t>& ends = open_ends[range->lane];
+            if (range->lane > kLastNestingLane) {
+                range->lane =
+                    kLastNestingLane + open_ends.further.take(range->start.time_ns, end_ns);
+                break;
+            }
+            if (range->lane >= open_ends.by_lane.size()) open_ends.by_lane.resize(range->lane + 1);
+            std::vector<int64_t>& ends = open_ends.by_lane[range->lane];
             while (!ends.empty() && ends.back() <= range->start.time_ns) ends.pop_back();
             const size_t calls_around = range->lane ? 0 : range->start.context.depth;
             if (calls_around + ends.size() >= kDeepestRangeNesting) continue;

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "reader/export/lanes.h"
+
 namespace distprof {
 
 // The innermost exported call at some moment. Outside any call, all fields are 0.
@@ -64,7 +66,10 @@ private:
 // Sorts the ranges outermost first, and gives each the first lane on which it nests. Lane 0 is the
 // thread's own track. An edge may move inward by up to `slack_ns`, to make up for clock error.
 // A thread's ranges may come in several batches, in order, with the same `open_ends`.
-using OpenEnds = std::vector<std::vector<int64_t>>;
+struct OpenEnds {
+    std::vector<std::vector<int64_t>> by_lane;
+    Lanes further;  // Beyond the first few nothing nests, since trying each would take too long.
+};
 void assign_lanes(std::vector<Range*>& ranges, int64_t slack_ns, OpenEnds& open_ends);
 
 // Perfetto flattens anything nested deeper than 512. The rest is left for ranges.

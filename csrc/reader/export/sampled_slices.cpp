@@ -12,15 +12,14 @@ int64_t SampledSlices::advance(uint64_t ticks) {
 }
 
 void SampledSlices::replay(const LoadedChunk& chunk) {
-    if (chunk.header.thread_serial != thread_serial_ || chunk.header.position != next_position_) {
+    if (!continuity_.is_next(chunk.header)) {
         while (!calls_.empty()) exit(++last_ns_);
         for (size_t index = 0; index < snapshot_calls(chunk.header); ++index) {
             const SnapshotCall call = snapshot_call(chunk, index);
             enter(call.name_word, advance(call.start_ticks));
         }
     }
-    thread_serial_ = chunk.header.thread_serial;
-    next_position_ = chunk.header.position + 1;
+    continuity_.pass(chunk.header);
     Records records(chunk);
     for (Record record; records.next(record);) {
         if (record.tag == format::Tag::kEnter) {
@@ -31,7 +30,7 @@ void SampledSlices::replay(const LoadedChunk& chunk) {
     }
     if (!records.reached_end() || calls_.size() > limits::kDeepestStack) {
         ++output_.counts.damaged_chunks;
-        next_position_ = kNoPosition;
+        continuity_.cut();
     }
 }
 

@@ -33,8 +33,7 @@ private:
     Output& output_;
     std::vector<Call> calls_;
     int64_t last_ns_ = -kLatestTime;
-    uint32_t thread_serial_ = 0;
-    uint64_t next_position_ = kNoPosition;
+    Continuity continuity_;
 };
 
 }  // namespace distprof

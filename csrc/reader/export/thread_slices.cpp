@@ -25,7 +25,7 @@ ThreadSlices::ThreadSlices(StreamView& stream, uint32_t tid, RangeProbe& probe, 
                    stream_.clock(static_cast<int64_t>(ticks)) > output_.settings.until_ns;
     };
     if (is_past_end_) return;
-    if (chunk.header.thread_serial != thread_serial_ || chunk.header.position != next_position_) {
+    if (!continuity_.is_next(chunk.header)) {
         const auto [start_ns, end_ns] = stream_.period_of(chunk.header.start_ticks);
         if (end_ns <= output_.settings.first_ns + kSlopNs ||
             start_ns + kSlopNs >= output_.settings.until_ns) {
@@ -35,8 +35,7 @@ ThreadSlices::ThreadSlices(StreamView& stream, uint32_t tid, RangeProbe& probe, 
         period_end_ns_ = end_ns;
         resume_from_snapshot(chunk);
     }
-    thread_serial_ = chunk.header.thread_serial;
-    next_position_ = chunk.header.position + 1;
+    continuity_.pass(chunk.header);
 
     const bool has_end = output_.settings.until_ns != INT64_MAX;
     bool is_sound = true;
@@ -53,7 +52,7 @@ ThreadSlices::ThreadSlices(StreamView& stream, uint32_t tid, RangeProbe& probe, 
     }
     if (!is_sound || !records.reached_end() || calls_.size() > limits::kDeepestStack + 1) {
         ++output_.counts.damaged_chunks;
-        next_position_ = kNoPosition;
+        continuity_.cut();
     }
 }
 

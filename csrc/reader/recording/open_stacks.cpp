@@ -15,6 +15,7 @@ OpenStack replay(const LoadedChunk& chunk, limits::UnlistedCalls& unlisted) {
     }
     stack.calls.resize(unlisted.depth_of(chunk.header),
                        {format::kUnknownName, chunk.header.start_ticks});
+    const bool is_cut = stack.calls.size() < chunk.header.stack_depth;
     Records records(chunk);
     for (Record record; records.next(record); stack.last_ticks = record.ticks) {
         if (record.tag == format::Tag::kEnter) {
@@ -24,7 +25,7 @@ OpenStack replay(const LoadedChunk& chunk, limits::UnlistedCalls& unlisted) {
             if (!stack.calls.empty()) stack.calls.pop_back();
         }
     }
-    stack.is_damaged = !records.reached_end();
+    stack.is_damaged = is_cut || !records.reached_end();
     return stack;
 }
 

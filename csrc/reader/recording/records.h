@@ -13,6 +13,24 @@ struct LoadedChunk : format::Chunk {
     uint64_t latest_ticks;  // Any later time in it is damage.
 };
 
+// Whether a thread's chunk goes on from the one read last, or must be started afresh.
+class Continuity {
+public:
+    bool is_next(const format::ChunkHeader& header) const {
+        return header.thread_serial == serial_ && header.position == next_position_;
+    }
+    void pass(const format::ChunkHeader& header) {
+        serial_ = header.thread_serial;
+        next_position_ = header.position + 1;
+    }
+    void cut() { next_position_ = kNoPosition; }
+
+private:
+    static constexpr uint64_t kNoPosition = UINT64_MAX;
+    uint32_t serial_ = 0;
+    uint64_t next_position_ = kNoPosition;
+};
+
 inline uint32_t snapshot_calls(const format::ChunkHeader& header) {
     return std::min(header.stack_depth, format::kMaxSnapshotCalls);
 }

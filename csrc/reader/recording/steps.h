@@ -3,7 +3,6 @@
 
 #include <vector>
 
-#include "reader/export/thread_slices.h"
 #include "reader/recording/calls_file.h"
 
 namespace distprof {
@@ -16,8 +15,5 @@ struct StepStart {
 
 // In order. Each step lasts until the next begins; the last one was still open.
 std::vector<StepStart> read_steps(const CallsFile& calls, size_t& damaged_chunks);
-
-// Writes those that overlap `stream.step_spans`.
-void export_steps(const std::vector<StepStart>& starts, StreamView& stream, Output& output);
 
 }  // namespace distprof

@@ -9,10 +9,8 @@ public:
         : stream_(stream), instant_name_(instant_name), survey_(survey) {}
 
     void replay(const LoadedChunk& chunk, std::vector<Instant>& instants) {
-        const format::ChunkHeader& header = chunk.header;
-        if (header.thread_serial != serial_ || header.position != next_position_) resume(chunk);
-        serial_ = header.thread_serial;
-        next_position_ = header.position + 1;
+        if (!continuity_.is_next(chunk.header)) resume(chunk);
+        continuity_.pass(chunk.header);
         Records records(chunk);
         for (Record record; records.next(record);) {
             last_ns_ = stream_.clock(static_cast<int64_t>(record.ticks));
@@ -29,7 +27,7 @@ public:
         }
         if (!records.reached_end()) {
             ++survey_.damaged_chunks;
-            next_position_ = kNoPosition;
+            continuity_.cut();
         }
     }
 
@@ -62,8 +60,7 @@ private:
     StreamView& stream_;
     const std::string_view instant_name_;
     Survey& survey_;
-    uint32_t serial_ = 0;
-    uint64_t next_position_ = kNoPosition;
+    Continuity continuity_;
     int64_t last_ns_ = -kLatestTime, period_end_ns_ = kLatestTime;
 };
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "reader/export/thread_slices.h"
 #include "reader/recording/calls_file.h"
+#include "reader/stream_view.h"
 #include "reader/survey/survey.h"
 
 namespace distprof {

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "reader/limits.h"
+
 namespace distprof {
 namespace {
 
 // A shorter stretch counts toward the next. Which one crosses the limit depends on their lengths,
 // so many short ones are shared out fairly.
 constexpr int64_t kShortestSegmentNs = 20'000, kMostSegments = 500'000;
-constexpr size_t kDeepestSurveyedStack = 1 << 20, kMostNodes = 1 << 20;
+constexpr size_t kMostNodes = 1 << 20;
 constexpr Survey::Segment kNothing{0, -1, 0, 0, 0, -1};
 
 bool is_same(const Survey::Segment& left, const Survey::Segment& right) {
@@ -83,7 +85,7 @@ void Survey::note_doing(const Segment& doing, int64_t time_ns) {
 }
 
 void Survey::enter(uint32_t function, int64_t time_ns, Traits::Kind unless_skipped) {
-    if (calls_.size() > kDeepestSurveyedStack) exit(time_ns);
+    if (calls_.size() > limits::kDeepestStack) exit(time_ns);
     if (function >= traits_.size()) function = 0;
     const Traits& traits = traits_[function];
     const Traits::Kind kind = std::max(traits.kind, unless_skipped);

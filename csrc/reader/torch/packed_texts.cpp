@@ -1,9 +1,9 @@
 #include "reader/torch/packed_texts.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "reader/encoding/json_text.h"
+#include "reader/encoding/protobuf.h"
 #include "reader/recording/file.h"
 
 namespace distprof {
@@ -13,17 +13,8 @@ constexpr int kMostDigits = 18;
 constexpr size_t kBookkeepingBytes = 100;
 
 void append_varint(std::string& out, uint64_t value) {
-    for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
-    out += static_cast<char>(value);
-}
-
-uint64_t take_varint(const char*& cursor) {
-    uint64_t value = 0;
-    for (int shift = 0;; shift += 7) {
-        const auto byte = static_cast<unsigned char>(*cursor++);
-        value |= uint64_t{byte & 0x7Fu} << shift;
-        if (byte < 0x80) return value;
-    }
+    char bytes[protobuf::kLongestVarint];
+    out.append(bytes, static_cast<size_t>(protobuf::put_varints(bytes, value) - bytes));
 }
 
 }  // namespace
@@ -66,12 +57,12 @@ uint32_t PackedTexts::add(std::string_view text) {
 
 std::string PackedTexts::text(uint32_t handle) const {
     const char* cursor = packed_.data() + handle;
-    std::string_view pattern = patterns_[take_varint(cursor)];
+    std::string_view pattern = patterns_[protobuf::take_varint(cursor)];
     std::string text;
     if (!pattern.empty()) text.reserve(pattern.size() + kMostDigits);
     for (size_t place; (place = pattern.find('0')) != pattern.npos;) {
         char digits[kMostDigits];
-        char* end = std::to_chars(digits, std::end(digits), take_varint(cursor)).ptr;
+        char* end = std::to_chars(digits, std::end(digits), protobuf::take_varint(cursor)).ptr;
         text.append(pattern.substr(0, place)).append(digits, end);
         pattern.remove_prefix(place + 1);
     }

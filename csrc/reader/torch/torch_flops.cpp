@@ -1,6 +1,5 @@
 #include "reader/torch/torch_flops.h"
 
-#include <optional>
 #include <vector>
 
 #include "reader/encoding/json_text.h"

@@ -94,7 +94,7 @@ bool TorchParser::has_more_after(size_t bytes) {
         const size_t known = window_.size();
         read_(window_);
         has_ended_ = window_.size() == known;
-        bytes_without_event_ += window_.size() - known;
+        bytes_read_ += window_.size() - known;
     }
     check_limits();
     return !has_ended_;
@@ -102,8 +102,11 @@ bool TorchParser::has_more_after(size_t bytes) {
 
 // A small file may unpack to any size.
 void TorchParser::check_limits() const {
-    if (bytes_without_event_ > limits::kLongestGapBytes) {
+    if (bytes_read_ - bytes_read_at_last_event_ > limits::kLongestGapBytes) {
         throw BadInput("256 MB of it hold no event that can be read");
+    }
+    if (bytes_read_in_vain_ > limits::kLongestEventBytes + limits::kMostRereadings * bytes_read_) {
+        throw BadInput("too many of its events have no end");
     }
     const size_t labels_bytes = 2 * (label_keys_.size_bytes() + thread_keys_.size_bytes());
     if (trace_.events_bytes() + labels_bytes + metadata_bytes_ > limits::kMostBytesHeld) {
@@ -160,13 +163,16 @@ void TorchParser::read_events() {
             trace_.unreadable_events += is_cut_off || fields.pid != "Spans";
         } else {
             trace_.repaired_events += !is_whole || scanner.made_repairs;
-            bytes_without_event_ = 0;
+            bytes_read_at_last_event_ = bytes_read_;
         }
         if (is_whole) {
             position_ = scanner.position();
-        } else if (!skip_damage(scanner.position() - position_)) {
-            return;
+            continue;
         }
+        // What a broken event ran on into is read again.
+        bytes_read_in_vain_ += scanner.position() - position_;
+        check_limits();
+        if (!skip_damage(scanner.position() - position_)) return;
     }
 }
 

@@ -36,7 +36,8 @@ private:
     std::string window_, key_;
     size_t position_ = 0;  // In the window. What comes before it may be dropped.
     bool has_ended_ = false;
-    size_t bytes_without_event_ = 0, metadata_bytes_ = 0;
+    size_t bytes_read_ = 0, bytes_read_at_last_event_ = 0, bytes_read_in_vain_ = 0;
+    size_t metadata_bytes_ = 0;
     TextNumbers label_keys_, thread_keys_;
 };
 

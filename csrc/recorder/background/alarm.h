@@ -1,7 +1,6 @@
 // Prints a message if it is not cancelled in time, even while another thread keeps the GIL.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <thread>
 

@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "recorder/background/blocked_signals.h"
+#include "recorder/errors.h"
 
 namespace distprof {
 namespace {
@@ -86,14 +87,5 @@ std::optional<int> BackgroundTask::wait(double seconds) const {
 }
 
 bool BackgroundTask::has_used_file_server() { return has_begun_file_thread; }
-
-int errno_of(const std::function<void()>& function) noexcept try {
-    function();
-    return 0;
-} catch (const std::system_error& error) {
-    return error.code().value();
-} catch (const std::exception&) {
-    return ENOMEM;
-}
 
 }  // namespace distprof

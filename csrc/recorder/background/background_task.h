@@ -32,7 +32,4 @@ private:
     std::shared_ptr<State> state_;
 };
 
-// Runs a function that may throw, and returns 0 or an errno value.
-int errno_of(const std::function<void()>& function) noexcept;
-
 }  // namespace distprof

@@ -9,6 +9,7 @@
 
 #include "recorder/background/background_task.h"
 #include "recorder/background/doorbell.h"
+#include "recorder/errors.h"
 #include "recorder/python311/stuck_breaker.h"
 #include "recorder/python_object.h"
 

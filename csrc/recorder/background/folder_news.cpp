@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "recorder/background/background_task.h"
+#include "recorder/errors.h"
 #include "recorder/storage/plain_file.h"
 
 namespace distprof {

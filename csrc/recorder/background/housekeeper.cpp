@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "recorder/clock.h"
+#include "recorder/errors.h"
 
 namespace distprof {
 namespace {

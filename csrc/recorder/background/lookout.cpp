@@ -2,9 +2,9 @@
 
 #include <sys/mman.h>
 
-#include "recorder/background/background_task.h"
 #include "recorder/background/courier.h"
 #include "recorder/clock.h"
+#include "recorder/errors.h"
 #include "recorder/python311/stuck_breaker.h"
 #include "recorder/storage/plain_file.h"
 

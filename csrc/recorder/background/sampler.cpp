@@ -1,7 +1,7 @@
 #include "recorder/background/sampler.h"
 
-#include "recorder/background/background_task.h"
 #include "recorder/clock.h"
+#include "recorder/errors.h"
 
 namespace distprof {
 namespace {

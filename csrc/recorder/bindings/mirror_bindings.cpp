@@ -5,6 +5,7 @@
 
 #include <cerrno>
 
+#include "recorder/errors.h"
 #include "recorder/mirror/file_systems.h"
 #include "recorder/mirror/leftovers.h"
 #include "recorder/mirror/mirror.h"

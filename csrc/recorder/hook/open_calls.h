@@ -10,7 +10,7 @@
 
 namespace distprof {
 
-enum class CallKind : uint8_t { kPython, kC, kCollection };
+enum class CallKind : uint8_t { kPython, kC, kGarbageCollection };
 
 struct OpenCall {
     // C calls and collections repeat the frame and code of the Python call under them.
@@ -28,7 +28,6 @@ public:
     OpenCalls() : storage_(new OpenCall[kInitialSize]()) { point_at(0, kInitialSize); }
 
     const OpenCall* begin() const { return storage_.get() + 1; }
-    const OpenCall* end() const { return top_ + 1; }
     size_t depth() const { return static_cast<size_t>(top_ - storage_.get()); }
 
     // 0 if no call is of that kind.

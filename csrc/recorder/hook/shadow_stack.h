@@ -121,12 +121,13 @@ public:
     // `frame` is null where the interpreter reports no events, as in another tool's callback.
     void enter_collection(Frame frame, uint32_t name, uint64_t now) {
         if (frame && !is_running_under_top(frame)) align(frame, false, now);
-        push(calls_.top().frame, calls_.top().code, nullptr, name, CallKind::kCollection, now);
+        push(calls_.top().frame, calls_.top().code, nullptr, name, CallKind::kGarbageCollection,
+             now);
     }
 
     // Closes whatever is open above the collection. False if no collection is open.
     bool return_to_collection(uint64_t now) {
-        const size_t depth = calls_.depth_of_innermost(CallKind::kCollection);
+        const size_t depth = calls_.depth_of_innermost(CallKind::kGarbageCollection);
         if (!depth) return false;
         while (calls_.depth() > depth) close_top(now);
         return true;
@@ -233,7 +234,7 @@ private:
     }
 
     // Innermost first. It ends early at the innermost open Python call, whose callers are then
-    // trusted as they are for any other event. A repair in a deep stack is so as cheap as any.
+    // trusted as they are for any other event. So most repairs cost the same at any depth.
     bool collect_chain(Frame frame) {
         chain_.clear();
         trusted_calls_ = 0;

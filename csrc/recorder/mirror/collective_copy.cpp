@@ -4,6 +4,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "recorder/errors.h"
+
 namespace distprof {
 namespace {
 

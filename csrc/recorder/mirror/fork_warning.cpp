@@ -6,6 +6,7 @@
 #include <string>
 
 #include "recorder/background/background_task.h"
+#include "recorder/errors.h"
 #include "recorder/python_object.h"
 #include "recorder/storage/plain_file.h"
 

@@ -10,7 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "recorder/background/background_task.h"
+#include "recorder/errors.h"
 #include "recorder/mirror/stream_copy.h"
 
 namespace distprof::leftovers {

@@ -10,13 +10,9 @@
 
 #include <string>
 
-namespace distprof {
+#include "recorder/storage/suffixes.h"
 
-constexpr char kCallsSuffix[] = ".calls";
-constexpr char kNotesSuffix[] = ".notes";
-constexpr char kCollectivesSuffix[] = ".collectives";
-constexpr char kOriginSuffix[] = ".origin";
-constexpr char kPointerSuffix[] = ".local";
+namespace distprof {
 
 struct LocalStream {
     std::string folder;

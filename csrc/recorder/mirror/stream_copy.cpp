@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "recorder/background/background_task.h"
+#include "recorder/errors.h"
 #include "recorder/mirror/file_systems.h"
 #include "recorder/storage/notes.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "recorder/background/background_task.h"
+#include "recorder/errors.h"
 
 namespace distprof {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "recorder/background/background_task.h"
 #include "recorder/clock.h"
+#include "recorder/errors.h"
 #include "recorder/mirror/leftovers.h"
 
 namespace distprof {

@@ -11,14 +11,16 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <optional>
 
 #include "recorder/background/background_task.h"
-#include "recorder/storage/plain_file.h"
+#include "recorder/errors.h"
 
 namespace distprof {
 namespace {
 
 constexpr size_t kAddressesPerMappedByte = 32;
+constexpr size_t kMostBytesLeftFree = 1 << 30;
 
 int allocate(int descriptor, size_t from, size_t to) {
     // Past the limit the kernel sends SIGXFSZ, which could kill the program.
@@ -42,11 +44,11 @@ void write_zeros(int descriptor, size_t from, size_t to) {
     }
 }
 
-bool would_crowd_disk(int descriptor, size_t from, size_t to) {
+std::optional<size_t> free_bytes(int descriptor) {
     struct statvfs disk{};
     // Some file systems report no size.
-    return fstatvfs(descriptor, &disk) == 0 && disk.f_blocks &&
-           disk.f_bavail * disk.f_frsize < (to - from) + to;
+    if (fstatvfs(descriptor, &disk) || !disk.f_blocks) return std::nullopt;
+    return disk.f_bavail * disk.f_frsize;
 }
 
 size_t most_bytes_to_map() {
@@ -88,6 +90,7 @@ int MappedFile::create(size_t bytes) noexcept {
         address = mmap(nullptr, capacity_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
         if (address == MAP_FAILED) error = errno;
     }
+    bytes_left_free_ = std::min(free_bytes(descriptor).value_or(0) / 2, kMostBytesLeftFree);
     close(descriptor);
     if (error) {
         unlink(path_.c_str());
@@ -127,7 +130,9 @@ int MappedFile::grow(size_t bytes, Pages pages) noexcept {
     const int descriptor = reopen();
     if (descriptor < 0) return errno;
     const size_t from = reserved_bytes();
-    const bool is_refused = growth_ == Growth::kPolite && would_crowd_disk(descriptor, from, bytes);
+    const bool is_refused =
+        growth_ == Growth::kPolite &&
+        free_bytes(descriptor).value_or(SIZE_MAX) < bytes - from + bytes_left_free_;
     const int error = is_refused ? ENOSPC : allocate(descriptor, from, bytes);
     if (!error && pages == Pages::kCached) write_zeros(descriptor, from, bytes);
     close(descriptor);
@@ -154,7 +159,13 @@ void MappedFile::release(size_t final_bytes) noexcept {
     const std::lock_guard lock(resize_mutex_);
     released_ = true;
     const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
-    if (mmap(data_, capacity_bytes_, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED) return;
+    // Only what is writable counts against a strict limit on committed memory.
+    const auto page = static_cast<size_t>(getpagesize());
+    const size_t used = (reserved_bytes() + page - 1) / page * page;
+    if (used < capacity_bytes_ &&
+        mmap(data_ + used, capacity_bytes_ - used, PROT_NONE, flags, -1, 0) == MAP_FAILED)
+        return;
+    if (mmap(data_, used, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED) return;
     const int descriptor = reopen();
     if (descriptor < 0) return;
     // A failure only leaves unused space at the end.

@@ -16,7 +16,7 @@ constexpr size_t kSmallestPageBytes = 4096;
 // shared flock, which tells other processes that this one is alive. A forked child gets neither.
 class MappedFile {
 public:
-    // A polite file grows only while it leaves as much disk free as it takes.
+    // A polite file leaves 1 GB of the disk free, or half of what was free when it was made.
     enum class Growth { kAsNeeded, kPolite };
 
     // Under a limit on the address space, it may get less capacity. Throws std::system_error.
@@ -53,6 +53,7 @@ private:
     const std::string path_;
     const size_t capacity_bytes_;
     const Growth growth_;
+    size_t bytes_left_free_ = 0;
     char* data_ = nullptr;
     dev_t device_ = 0;
     ino_t inode_ = 0;

@@ -1,7 +1,6 @@
 #include "recorder/storage/notes.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace distprof {
 namespace {

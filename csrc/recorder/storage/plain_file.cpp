@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "recorder/errors.h"
+
 namespace distprof {
 namespace {
 
@@ -15,8 +17,6 @@ int open_private(int folder, const std::string& name, int flags) {
 }
 
 }  // namespace
-
-void throw_errno(int error) { throw std::system_error(error, std::generic_category()); }
 
 PlainFile::PlainFile(int folder, const std::string& name, int flags)
     : descriptor_(open_private(folder, name, flags)) {

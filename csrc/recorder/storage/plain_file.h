@@ -9,8 +9,6 @@
 
 namespace distprof {
 
-[[noreturn]] void throw_errno(int error);
-
 class PlainFile {
 public:
     // `folder` is a descriptor, or AT_FDCWD.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "recorder/clock.h"
+#include "recorder/errors.h"
 #include "recorder/storage/plain_file.h"
 
 namespace distprof {

@@ -176,6 +176,7 @@ bool Ring::prepare_ahead() noexcept {
         return end < horizon;
     }
 
+    if (kept_chunks_) return false;
     // Writeback makes old pages fault again on their next write.
     for (size_t done = 0; last + prepared_retired_ < horizon && prepared_retired_ < retired_.size();
          ++done) {

@@ -84,7 +84,7 @@ private:
     std::mutex mutex_;
     size_t capacity_chunks_;
     size_t chunks_in_use_ = 0;
-    size_t kept_chunks_ = 0;  // Once the disk is full, this many of the oldest are never recycled.
+    size_t kept_chunks_ = 0;  // Once the disk is full, this many of the oldest are recycled last.
     size_t prepared_fresh_ = 0;    // Chunks below this index have been faulted in.
     size_t prepared_retired_ = 0;  // So have this many at the front of retired_.
     size_t dropped_retired_ = 0;   // drop_behind() has seen to this many.

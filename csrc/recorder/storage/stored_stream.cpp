@@ -10,8 +10,9 @@
 #include <cstring>
 #include <memory>
 
-#include "recorder/mirror/local_stream.h"
+#include "recorder/errors.h"
 #include "recorder/storage/plain_file.h"
+#include "recorder/storage/suffixes.h"
 
 namespace distprof {
 namespace {
@@ -137,14 +138,15 @@ std::optional<size_t> StoredStream::settle() const {
         is_unlocked = flock(calls.descriptor(), LOCK_EX | LOCK_NB) == 0;
         if (!is_unlocked && errno == EWOULDBLOCK) return std::nullopt;
     }
-    // Some file systems have no locks.
-    if (!is_unlocked && has_process() && !header().stop_ticks) return std::nullopt;
+    // Some file systems have no locks. And if its own lock failed, cutting a file would kill it.
+    const bool may_be_live = has_process() && !header().stop_ticks;
+    if (!is_unlocked && may_be_live) return std::nullopt;
 
     size_t bytes = 0;
     for (const std::string& suffix : suffixes_) {
         const PlainFile file(AT_FDCWD, stem_ + suffix, O_RDWR | O_NOFOLLOW);
         const size_t used_bytes = used_bytes_of(file);
-        if (is_unlocked && used_bytes < file.size() &&
+        if (is_unlocked && !may_be_live && used_bytes < file.size() &&
             ftruncate(file.descriptor(), static_cast<off_t>(used_bytes))) {
             throw_errno(errno);
         }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "recorder/clock.h"
+#include "recorder/storage/suffixes.h"
 
 namespace distprof {
 namespace {
@@ -16,15 +17,16 @@ std::atomic<uint32_t> last_epoch{0};
 Stream::Stream(const std::string& path_stem, size_t buffer_bytes) try
     : Stream(path_stem, buffer_bytes, clock::take_point()) {
 } catch (const std::exception&) {
-    unlink((path_stem + ".notes").c_str());  // There was room for the first file only.
+    unlink((path_stem + kNotesSuffix).c_str());  // There was room for the first file only.
 }
 
 Stream::Stream(const std::string& path_stem, size_t buffer_bytes, const format::ClockPoint& start)
     : epoch(++last_epoch),
       start_ticks(start.ticks),
-      notes(path_stem + ".notes"),
-      ring(path_stem + ".calls", buffer_bytes, start.ticks, doorbell),
-      collectives(path_stem + ".collectives", buffer_bytes / kCallBytesPerCollectiveByte, ring) {
+      notes(path_stem + kNotesSuffix),
+      ring(path_stem + kCallsSuffix, buffer_bytes, start.ticks, doorbell),
+      collectives(path_stem + kCollectivesSuffix, buffer_bytes / kCallBytesPerCollectiveByte,
+                  ring) {
     // Two points give the tick rate, so even a process that dies at once has true times.
     add_note(format::NoteKind::kClockPoint, bytes_of(start));
     add_clock_point();

@@ -4,17 +4,14 @@
 
 #include <memory>
 
+#include "recorder/torch/symbols.h"
+
 namespace distprof {
 namespace {
 
 constexpr int kNotReady = 600;
 constexpr int kRelaxedCaptureMode = 2;
 constexpr unsigned kEventWithoutTiming = 2;
-
-template <class Function>
-bool find(void* library, const char* name, Function*& function) {
-    return (function = reinterpret_cast<Function*>(dlsym(library, name)));
-}
 
 }  // namespace
 
@@ -23,15 +20,16 @@ CudaDriver* CudaDriver::loaded() {
         void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
         auto made = std::make_unique<CudaDriver>();
         const bool is_whole =
-            library && find(library, "cuDevicePrimaryCtxGetState", made->context_state_) &&
-            find(library, "cuDevicePrimaryCtxRetain", made->retain_context_) &&
-            find(library, "cuCtxPushCurrent_v2", made->push_context_) &&
-            find(library, "cuCtxPopCurrent_v2", made->pop_context_) &&
-            find(library, "cuStreamIsCapturing", made->capture_status_) &&
-            find(library, "cuThreadExchangeStreamCaptureMode", made->exchange_capture_mode_) &&
-            find(library, "cuEventCreate", made->create_event_) &&
-            find(library, "cuEventRecord", made->record_event_) &&
-            find(library, "cuEventQuery", made->query_event_);
+            library && find_symbol(library, "cuDevicePrimaryCtxGetState", made->context_state_) &&
+            find_symbol(library, "cuDevicePrimaryCtxRetain", made->retain_context_) &&
+            find_symbol(library, "cuCtxPushCurrent_v2", made->push_context_) &&
+            find_symbol(library, "cuCtxPopCurrent_v2", made->pop_context_) &&
+            find_symbol(library, "cuStreamIsCapturing", made->capture_status_) &&
+            find_symbol(library, "cuThreadExchangeStreamCaptureMode",
+                        made->exchange_capture_mode_) &&
+            find_symbol(library, "cuEventCreate", made->create_event_) &&
+            find_symbol(library, "cuEventRecord", made->record_event_) &&
+            find_symbol(library, "cuEventQuery", made->query_event_);
         return is_whole ? made.release() : nullptr;
     }();
     return driver;

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "recorder/background/blocked_signals.h"
+#include "recorder/errors.h"
 #include "recorder/torch/cuda_driver.h"
 #include "recorder/torch/torch_work.h"
 
@@ -112,7 +113,7 @@ void run(Watcher& self, CudaDriver& driver) {
         if (!self.added.empty()) last_change = Clock::now();
         probes.splice(probes.end(), self.added);
         lock.unlock();
-        poll(driver, probes, done);
+        errno_of([&] { poll(driver, probes, done); });  // Without memory, the next round retries.
         lock.lock();
 
         if (is_last) done.splice(done.end(), probes);
@@ -120,8 +121,10 @@ void run(Watcher& self, CudaDriver& driver) {
         if (!(self.pending -= done.size())) self.changed.notify_all();
         for (; !done.empty(); done.pop_front()) {
             const Probe& probe = done.front();
-            if (probe.event) driver.recycle(probe.place.device, probe.event);
-            if (probe.work) self.finished_works.push_back(probe.work);
+            errno_of([&] {
+                if (probe.event) driver.recycle(probe.place.device, probe.event);
+                if (probe.work) self.finished_works.push_back(probe.work);
+            });
         }
         if (self.is_stopping) continue;
         if (!self.finished_works.empty() && !self.has_asked_for_release) {

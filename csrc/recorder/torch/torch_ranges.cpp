@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "recorder/torch/imports.h"
+#include "recorder/torch/symbols.h"
 
 namespace distprof {
 namespace {
@@ -41,19 +42,14 @@ void count_end(const void*, void*) {
     --open_on_this_thread;
 }
 
-template <class Function>
-bool find(void* library, const char* symbol, Function& function) {
-    return (function = reinterpret_cast<Function>(dlsym(library, symbol))) != nullptr;
-}
-
 std::optional<uint64_t> add_range_counter() {
     void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
     const bool is_known =
         library &&
-        find(library, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE", torch.add) &&
-        find(library, "_ZN2at14removeCallbackEm", torch.remove) &&
-        find(library, "_ZN2at15disableCallbackEm", torch.disable) &&
-        find(library, "_ZN2at16reenableCallbackEm", torch.enable);
+        find_symbol(library, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE", torch.add) &&
+        find_symbol(library, "_ZN2at14removeCallbackEm", torch.remove) &&
+        find_symbol(library, "_ZN2at15disableCallbackEm", torch.disable) &&
+        find_symbol(library, "_ZN2at16reenableCallbackEm", torch.enable);
     if (!is_known) return std::nullopt;
     return torch.add({count_begin, count_end});
 }
@@ -70,7 +66,7 @@ void count_inputs() {
     constexpr char kSymbol[] = "_ZN5torch8profiler4impl17RawTensorMetadataC1ERKN2at6TensorE";
     if (describe_input) return;
     void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-    if (library && find(library, kSymbol, describe_input)) {
+    if (library && find_symbol(library, kSymbol, describe_input)) {
         redirect_import("libtorch_cpu", kSymbol, reinterpret_cast<void*>(count_input));
     }
 }

@@ -215,7 +215,7 @@ class CollectiveGroup:
     def begin(
         self, operation: int, size_bytes: int, peer: int, place: tuple[int, int] | None, /
     ) -> CollectiveCall:
-        """For one that torch does not make. `place` is a CUDA device and stream."""
+        """For tests, to make one without torch. `place` is a CUDA device and stream."""
 
     def enqueued(self, call: CollectiveCall, work: object, is_async: bool, /) -> bool: ...
     def start_batch(self) -> None: ...

@@ -20,7 +20,7 @@ _EVENTS = "monitoring_events" if sys.version_info >= (3, 12) else "profile_event
 # Each comes after its package and those that it imports. One that is missing here is imported as
 # usual. A name that ends with a dot is a package's.
 TO_JOIN = f"""
-    layout write_signals errors messages regular_files
+    layout write_signals errors messages capture.lean
     capture.storage. capture.windows. capture.ranks. capture.watching. capture.communication.
     capture.profiler. capture.marking. capture.events.
     capture.storage.file_server capture.windows.plan capture.ticket capture.children
@@ -34,7 +34,7 @@ TO_JOIN = f"""
     capture.profiler.torch_switch capture.windows.director capture.session
 """
 TO_ARM = """
-    option_values options capture.lean capture.lean_json capture.ranks.understudy capture.helpers
+    option_values options regular_files capture.lean_json capture.ranks.understudy capture.helpers
     capture.ranks.job capture.ranks.seats capture.storage.recording capture.storage.folder
     capture.ranks.joining capture.arming
 """

@@ -42,11 +42,11 @@ def write_trace(
     cut = cut or cuts.to_windows(timeline)
     origin_ns = max(timeline.start_ns, cut.start_ns)
     most_slices, work = estimate(timeline)
-    needs_survey = 0 < options.max_events < most_slices
+    needs_count = 0 < options.max_events < most_slices
     shortest_kept_ns = 0
     with (
         destination.writing(path) as write,
-        Progress(work * (1 + needs_survey), options.quiet) as progress,
+        Progress(work * (1 + needs_count), options.quiet) as progress,
     ):
         output = _reader.Output(
             write,
@@ -57,10 +57,10 @@ def write_trace(
             scratch_folder=destination.scratch_folder(path),
         )
         feeder = Feeder(timeline, cut, options, output, progress)
-        if needs_survey:
-            output.begin_survey(options.max_events)
+        if needs_count:
+            output.begin_counting(options.max_events)
             feeder.feed()
-            shortest_kept_ns = output.end_survey()
+            shortest_kept_ns = output.end_counting()
         losses = feeder.feed()
 
         counts = output.counts()

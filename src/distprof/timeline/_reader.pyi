@@ -175,10 +175,10 @@ class Output:
     def limit(self, first_ns: int, until_ns: int | None, /) -> None:
         """Of what is added from now on, only this stretch is written."""
 
-    def begin_survey(self, limit: int, /) -> None:
-        """Until end_survey(), slices are measured and not written."""
+    def begin_counting(self, limit: int, /) -> None:
+        """Until end_counting(), slices are measured and not written."""
 
-    def end_survey(self) -> int:
+    def end_counting(self) -> int:
         """From now on only the longest are written. Returns the shortest duration kept, in ns."""
 
     def add_collectives(

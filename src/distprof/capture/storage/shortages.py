@@ -8,7 +8,7 @@ from distprof.capture import _recorder
 
 _ON_FULL_DISK = "It keeps what it has, and from now on only its last few calls"
 _CONSEQUENCES = {
-    errno.ENOSPC: f"{_ON_FULL_DISK}, so as to leave half of the free disk to the job",
+    errno.ENOSPC: f"{_ON_FULL_DISK}, so as to leave the rest of the disk to the job",
     errno.EDQUOT: _ON_FULL_DISK,
     errno.ENOMEM: "New calls replace the oldest, so as to leave the address space to the job",
 }

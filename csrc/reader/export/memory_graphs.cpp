@@ -1,4 +1,4 @@
-#include "reader/torch/torch_memory.h"
+#include "reader/export/memory_graphs.h"
 
 #include <algorithm>
 
@@ -118,8 +118,8 @@ void MemoryGraphs::write(Output& output, int64_t end_ns) {
         const std::string label = ChromeJson::label(kMemoryCategory, key.second);
         const uint32_t track = output.track(key.first, graph.tid);
         for (size_t index = 0; index < points.size(); ++index) {
-            if (output.budget.is_surveying()) {
-                output.budget.survey(weights[index]);
+            if (output.budget.is_counting()) {
+                output.budget.count(weights[index]);
             } else if (!output.budget.admit(weights[index])) {
                 ++output.counts.over_max_events;
             } else {

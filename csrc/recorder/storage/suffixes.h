@@ -1,0 +1,12 @@
+// The endings of a stream's files. src/distprof/layout.py has the same ones.
+#pragma once
+
+namespace distprof {
+
+constexpr char kCallsSuffix[] = ".calls";
+constexpr char kNotesSuffix[] = ".notes";
+constexpr char kCollectivesSuffix[] = ".collectives";
+constexpr char kOriginSuffix[] = ".origin";
+constexpr char kPointerSuffix[] = ".local";
+
+}  // namespace distprof
