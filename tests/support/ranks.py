@@ -101,7 +101,7 @@ class RankForker:
     """Starts ranks in a moment, as forks of one process that has imported torch."""
 
     def __init__(self, workspace):
-        self._process = workspace.start(sys.executable, "-c", _FORKER, stderr=None)
+        self._process = workspace.start(sys.executable, "-uc", _FORKER, stderr=None)
         self._pids = []
 
     def start(self, workspace, source, ranks=2, world_size=None):
