@@ -15,6 +15,7 @@ tensor = torch.ones(4)
 """
 
 
+@pytest.mark.slow
 def test_backend_that_needs_the_gil_while_it_holds_the_work(workspace):
     workspace.python(
         ONE_RANK
@@ -72,6 +73,7 @@ def test_exception_from_a_handler_is_not_taken_for_ours(workspace):
     assert result.stderr.endswith("TimeoutError\n")
 
 
+@pytest.mark.slow
 def test_group_that_outlives_python(workspace):
     trace = workspace.traced(
         ONE_RANK

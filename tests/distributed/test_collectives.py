@@ -269,6 +269,7 @@ def test_compiled_collectives_are_recorded_when_they_run(job):
     assert [each.name for each in job.during("compiled", 0)] == ["all_reduce", "barrier"] * 2
 
 
+@pytest.mark.slow
 def test_ranks_that_start_tracing_at_different_points_are_matched(workspace):
     run_ranks(
         workspace,

@@ -115,6 +115,7 @@ def check_alignment(trace, hosts):
             assert abs(each.start_ns - true_ns) <= bound_ns + 20_000
 
 
+@pytest.mark.slow
 def test_folders_from_three_hosts_with_a_shared_pid_make_one_timeline(workspace, hosts):
     (first,) = hosts.glob("a/*/*.notes")
     rewrite_notes(hosts / "c", pid=int(first.name.split("-")[1]))

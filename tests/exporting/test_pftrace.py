@@ -121,6 +121,7 @@ def test_a_real_gpu_trace(workspace):
     assert ratio >= 4
 
 
+@pytest.mark.slow
 def test_more_calls_than_are_sorted_in_memory(workspace):
     workspace.distprof("-o", "trace.pftrace", workspace.write("program.py", FIB))
     workspace.distprof("export", "trace.distprof", "-o", "trace.json")

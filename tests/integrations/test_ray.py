@@ -97,6 +97,7 @@ def assert_one_line_traced(workspace):
     assert not findings or "slow_preprocess" in findings[0]
 
 
+@pytest.mark.slow
 def test_one_line_brings_every_rank_to_the_driver_without_a_shared_disk(scenarios):
     assert_one_line_traced(scenarios)
 
@@ -106,6 +107,7 @@ def test_train_v1_is_traced_the_same(tmp_path):
     assert_one_line_traced(run_scenarios(tmp_path, "success", env={"RAY_TRAIN_V2_ENABLED": "0"}))
 
 
+@pytest.mark.slow
 def test_recording_is_kept_and_so_is_the_previous_one(scenarios):
     assert_whole_job(scenarios.exported("success/trace.distprof"), steps=3)
     assert scenarios.exported("success/trace.distprof.old").counts["earlier_run"] == 1
@@ -133,18 +135,21 @@ def test_killed_hung_and_failed_ranks_of_every_attempt_arrive(tmp_path):
     assert [collectives.count(f"{rank} attempt 2") for rank in RANKS] == [3, 2]
 
 
+@pytest.mark.slow
 def test_plain_tracer_in_the_train_function_gives_one_trace(scenarios):
     trace = scenarios.trace("plain_tracer/trace.json")
     assert_whole_job(trace, steps=5)
     assert trace.counts["aten::mm"] == 10
 
 
+@pytest.mark.slow
 def test_workers_do_not_print_kinetos_complaint(scenarios):
     log = (scenarios / "workers.log").read_text()
     assert "distprof: wrote" in log  # So this is what they printed.
     assert "External init callback" not in log
 
 
+@pytest.mark.slow
 def test_file_larger_than_the_object_store_arrives_whole_in_small_pieces(scenarios):
     (fetched,) = (scenarios / "transfer/fetched").iterdir()
     assert filecmp.cmp(fetched, scenarios / "transfer/original", shallow=False)
@@ -153,6 +158,7 @@ def test_file_larger_than_the_object_store_arrives_whole_in_small_pieces(scenari
     assert not (scenarios / "transfer/0").exists()
 
 
+@pytest.mark.slow
 def test_each_rank_that_cannot_be_fetched_is_named(scenarios):
     gone_node, gone_folder = sorted(messages_of(scenarios, "transfer"))
     assert gone_node.startswith("warning: cannot fetch rank 1 ")
@@ -161,6 +167,7 @@ def test_each_rank_that_cannot_be_fetched_is_named(scenarios):
     assert gone_folder.endswith("No such file or directory")
 
 
+@pytest.mark.slow
 def test_wait_for_a_silent_node_is_bounded(scenarios):
     warnings = messages_of(scenarios, "silent_node")
     assert [each.rpartition(": ")[2] for each in warnings] == [

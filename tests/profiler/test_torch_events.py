@@ -202,6 +202,7 @@ def test_invalid_json_from_torch_does_not_cost_the_trace(workspace):
     trace.check_in_perfetto()
 
 
+@pytest.mark.slow
 def test_unreadable_or_unsaved_window_costs_only_torchs_events(workspace):
     source = "import os, torch\ndef work(): torch.ones(1)\nwork()\n"
     trace = workspace.traced(source + "os._exit(0)", "--log-torch")
@@ -215,6 +216,7 @@ def test_unreadable_or_unsaved_window_costs_only_torchs_events(workspace):
     assert (trace.counts["work"], trace.losses["torch_windows_lost"]) == (1, 1)
 
 
+@pytest.mark.slow
 def test_torch_without_its_private_api_loses_only_its_events(workspace):
     trace = workspace.self_traced(
         """

@@ -75,6 +75,7 @@ def test_registration_of_torchs_triton_operators(trace_main):
         assert any(s.parent is call and s.name.endswith("Module.define") for s in trace.slices)
 
 
+@pytest.mark.slow
 @needs_triton
 def test_triton_op_registration(trace_main):
     trace = trace_main(

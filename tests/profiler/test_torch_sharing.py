@@ -29,6 +29,7 @@ def test_programs_all_threads_profiler_may_start_inside_a_range(workspace):
     assert workspace.last.stdout == f"{torch_version() >= (2, 14)}\n"
 
 
+@pytest.mark.slow
 def test_child_forked_after_any_profiler_starts_none_and_the_trace_says_so(workspace):
     trace = workspace.traced(
         """
@@ -46,6 +47,7 @@ def test_child_forked_after_any_profiler_starts_none_and_the_trace_says_so(works
     assert "Start it with spawn" in workspace.last.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warm_up", [0, 1])
 def test_tracer_inside_the_programs_profiler_gives_way(workspace, warm_up):
     trace = workspace.self_traced(

@@ -273,6 +273,7 @@ WRAPS_BOTH_RINGS = """
 """
 
 
+@pytest.mark.slow
 def test_copy_is_sound_wherever_its_host_dies_and_takes_only_changes(workspace, server):
     server.set("journal")
     workspace.python(WRAPS_BOTH_RINGS, env=server.env)

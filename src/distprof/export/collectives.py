@@ -46,7 +46,8 @@ def feed_collectives(
         columns["end_source"] = np.where(is_cut, END_SOURCES["unfinished"], rows["end_source"])
         columns["wait"] = np.where(is_cut, -1, rows["wait"])
     output.add_collectives(
-        {name: np.ascontiguousarray(column, np.int64) for name, column in columns.items()},
+        # A column of one row is contiguous, but need not be aligned.
+        {name: np.require(column, np.int64, ["C", "A"]) for name, column in columns.items()},
         [_group_arguments(member) for member in table.members],
     )
 
