@@ -29,7 +29,7 @@ class Frame(ctypes.Structure):
 def stack(tmp_path_factory):
     library = tmp_path_factory.mktemp("harness") / "harness.so"
     flags = ["-std=c++17", "-shared", "-fPIC", "-D_GLIBCXX_ASSERTIONS", f"-I{PROJECT}/csrc"]
-    compiler = os.environ.get("CXX", "c++").split()
+    compiler = [*os.environ.get("CXX", "c++").split(), *os.environ.get("CXXFLAGS", "").split()]
     source = SUPPORT / "shadow_stack_harness.cpp"
     subprocess.run([*compiler, *flags, source, "-o", library], check=True)
     return ctypes.CDLL(str(library))

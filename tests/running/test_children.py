@@ -180,6 +180,22 @@ def test_fork_from_c_and_among_busy_threads_leaves_the_parent_whole(workspace):
     assert (trace.counts["in_child"], trace.counts["f1999"]) == (100, 4)
 
 
+def test_generations_of_forks_pile_up_nothing_in_multiprocessing(workspace):
+    workspace.traced(
+        """
+        import multiprocessing, multiprocessing.util
+        fork = multiprocessing.get_context("fork")
+        def descend(depth):
+            print(len(multiprocessing.util._afterfork_registry), flush=True)
+            if depth:
+                child = fork.Process(target=descend, args=[depth - 1])
+                child.start(), child.join()
+        descend(4)
+        """
+    )
+    assert len(set(workspace.last.stdout.split()[1:])) == 1
+
+
 def test_a_block_in_a_forked_child_has_one_main_thread(workspace):
     trace = workspace.self_traced(
         """

@@ -37,8 +37,9 @@ void Lookout::look(int64_t now_ns) {
     if (stream_.ring.storage_error() && !std::exchange(has_told_storage_error_, true)) {
         courier::summon();
     }
-    if (const uint32_t word = parents_word(); std::exchange(last_parents_word_, word) != word) {
-        courier::summon();
+    if (parent_) {
+        const uint32_t word = parents_word();
+        if (std::exchange(last_parents_word_, word) != word) courier::summon();
     }
     if (now_ns < next_sample_ns_) return;
     std::unique_lock lock(mutex_);
@@ -95,7 +96,10 @@ void Lookout::follow(const std::string& parents_calls_path) {
             mmap(nullptr, format::kCallsHeaderBytes, PROT_READ, MAP_SHARED, file.descriptor(), 0);
         if (page == MAP_FAILED) return;
         madvise(page, format::kCallsHeaderBytes, MADV_DONTFORK);
-        parent_ = static_cast<const format::CallsHeader*>(page);
+        const auto* header = static_cast<const format::CallsHeader*>(page);
+        // The first word is no news: Python reads it as it begins.
+        last_parents_word_ = __atomic_load_n(&header->word_for_children, __ATOMIC_RELAXED);
+        parent_ = header;
     });
 }
 

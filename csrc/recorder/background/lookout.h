@@ -54,7 +54,7 @@ private:
     // The housekeeper's own.
     int64_t next_news_ns_ = 0;
     int64_t next_sample_ns_ = 0;
-    uint32_t last_parents_word_ = 0;
+    uint32_t last_parents_word_ = 0;  // Once there is a parent.
     bool has_told_storage_error_ = false;
 };
 

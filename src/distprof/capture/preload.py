@@ -26,7 +26,7 @@ TO_JOIN = f"""
     capture.storage.file_server capture.windows.plan capture.ticket capture.children
     capture.ranks.rank capture.facts capture.watching.after_import capture.watching.call_after
     capture.watching.deaths capture.communication.collectives capture.storage.family
-    capture.storage.shortages
+    capture.storage.shortages capture.watching.worker_exit
     capture.watching.loader_workers capture.profiler.torch_files capture.marking.mark_records
     capture.profiler.torch_callbacks capture.profiler.torch_budget capture.profiler.torch_keeper
     capture.profiler.torch_events capture.windows.demand capture.events.tool_ids

@@ -14,7 +14,7 @@ from distprof.capture.profiler import torch_events
 from distprof.capture.ranks import rank
 from distprof.capture.storage import family, shortages
 from distprof.capture.ticket import Ticket
-from distprof.capture.watching import deaths, loader_workers
+from distprof.capture.watching import deaths, loader_workers, worker_exit
 from distprof.capture.watching.after_import import AfterImport
 from distprof.capture.windows.demand import Demand
 from distprof.capture.windows.director import Director
@@ -146,7 +146,7 @@ class Session:
         except Exception as error:
             warn_untraced(error)
             return False
-        family.note_exit_of_forked_child()
+        worker_exit.call_at_exit(_note_exiting)
         # The parent's users become one, which lasts as long as the parent's recording.
         self._users, plan = 0, Plan.decode(self.ticket.plan.encode())
         if self._director:
@@ -207,6 +207,11 @@ def end() -> None:
 
 def warn_untraced(error: Exception) -> None:
     messages.warn(f"process {os.getpid()} runs untraced: {reason(error)}")
+
+
+def _note_exiting() -> None:
+    """An os._exit would otherwise look like a crash worth keeping."""
+    facts.note("exiting")
 
 
 def _mirror_for(ticket: Ticket, stream: str) -> Mirror | None:

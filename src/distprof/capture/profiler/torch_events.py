@@ -9,6 +9,7 @@ from distprof import messages
 from distprof.capture import _recorder, facts
 from distprof.capture.profiler.torch_files import WindowFiles
 from distprof.capture.profiler.torch_keeper import Keeper
+from distprof.capture.watching import worker_exit
 from distprof.errors import MissingTorchError
 
 TYPE_CHECKING = False
@@ -125,9 +126,7 @@ def warn_if_fork_lost_the_gpu() -> None:
 
 def continue_in_forked_child(stream: str) -> None:
     _keeper.follows_parent = True
-    # multiprocessing ends its forked children with os._exit, and runs only its own finalisers.
-    if util := sys.modules.get("multiprocessing.util"):
-        util.register_after_fork(_keeper, lambda _: util.Finalize(None, stop, exitpriority=-1000))
+    worker_exit.call_at_exit(stop)
     if not (_keeper.is_wanted and _keeper.files):
         return
     _keeper.files = WindowFiles(_keeper.files.ticket, stream)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import sys
 
-from distprof.capture import _recorder, facts
+from distprof.capture import _recorder
 from distprof.capture.ticket import Ticket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import ModuleType
+    pass
 
 # Twice as many as are ever kept, so that any older one has been deleted.
 _MOST_BLOCKS_REMEMBERED = 2048
@@ -41,13 +40,3 @@ def let_go(recording_id: str, seat_files: dict[str, str]) -> None:
     _saved_blocks.update(seat_files)
     for stream in list(_saved_blocks)[:-_MOST_BLOCKS_REMEMBERED]:
         del _saved_blocks[stream]
-
-
-def note_exit_of_forked_child() -> None:
-    """multiprocessing ends one with os._exit, which would look like a crash worth keeping."""
-    if util := sys.modules.get("multiprocessing.util"):
-        util.register_after_fork(util, _note_exit_later)
-
-
-def _note_exit_later(util: ModuleType) -> None:
-    util.Finalize(None, facts.note, ("exiting",), exitpriority=-1000)
