@@ -45,11 +45,12 @@ enum class Loss : uint32_t {
     kDeletedProcess,   // The files of a descendant that had ended made way for newer ones.
     kDeletedBlock,     // So did those of an earlier Tracer block, whose trace had been written.
     kCallWithoutDisk,  // The disk filled. The calls from before then stay, and so do the last few.
+    kCollectiveWithoutDisk,
 };
 constexpr const char* kLossNames[] = {
     "missing_exits",     "missing_entries",  "unmatched_exits",    "missing_c_returns",
     "overwritten_calls", "unrecorded_calls", "dropped_notes",      "lost_collectives",
-    "deleted_processes", "deleted_blocks",   "calls_without_disk",
+    "deleted_processes", "deleted_blocks",   "calls_without_disk", "collectives_without_disk",
 };
 
 // How much of the program's calls is being recorded.
@@ -82,9 +83,12 @@ struct CallsHeader {
     uint64_t steps_done;
     uint64_t step_start_ticks;
     uint64_t last_step_ticks;  // How long the last one took.
+
+    // Any thread. From then on, a full disk has cost calls or collectives. 0 if it has not.
+    uint64_t gap_ticks;
 };
 constexpr size_t kCallsHeaderBytes = 4096;
-static_assert(sizeof(CallsHeader) == 4072);
+static_assert(sizeof(CallsHeader) == 4080);
 
 // Only the thread that holds a chunk writes to it. A thread that ends may leave the rest to
 // another.

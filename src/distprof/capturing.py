@@ -18,7 +18,7 @@ from distprof.analysis.health.activity import Activity, activities_of
 from distprof.analysis.health.status import subjects_of
 from distprof.capture.windows.plan import FULL, Plan
 from distprof.capture.windows.request import Request
-from distprof.errors import InputError, reason
+from distprof.errors import InputError, OutputError, reason
 from distprof.timeline.model import Timeline
 
 # How long a request takes to reach every rank. A copy to a file server is up to a second old, and
@@ -64,7 +64,12 @@ def capture(recording: Path, wish: Wish) -> Outcome:
     with _request_file(recording) as file:
         for _ in range(_MOST_TRIES):
             request = _make_request(subjects, wish, lead_seconds)
-            _replace_contents(file, request.encode())
+            try:
+                _replace_contents(file, request.encode())
+            except OSError as error:
+                raise OutputError(
+                    f"Cannot ask the job of {recording}: {reason(error)}. Make room there."
+                ) from None
             outcome = _await(recording, request, wish)
             if outcome.held_ns:
                 seconds = outcome.held_ns / 1e9

@@ -111,3 +111,19 @@ def test_job_does_not_wait_for_a_fifo_in_the_last_recording(workspace):
     (workspace / "trace.distprof").mkdir()
     os.mkfifo(workspace / "trace.distprof/recording.json")
     assert "is in the way" in workspace.distprof("-c", "pass", status=1).stderr
+
+
+@pytest.mark.parametrize("command", ["export", "report"])
+def test_torchs_empty_file_is_counted(tmp_path, command):
+    recording = changed(tmp_path, "torch", ".torch-1.json", lambda content: b"")
+    messages = readers.read(recording, command).messages
+    assert "1 of torch's files could not be read" in messages and "killed" not in messages
+
+
+@pytest.mark.parametrize("command", ["export", "report"])
+def test_loader_worker_does_not_stand_in_for_a_missing_rank(tmp_path, command):
+    def make_worker(content):
+        return files.notes_file([*files.notes_in(content), files.fact("loader_worker", 0)])
+
+    recording = changed(tmp_path, "hung", ".notes", make_worker)
+    assert " is missing, of 2" in readers.read(recording, command).messages

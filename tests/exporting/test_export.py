@@ -106,3 +106,9 @@ def test_answer_that_cannot_be_printed_is_a_clear_error(workspace):
     with open("/dev/full", "w") as full:
         errors = workspace.distprof("status", stdout=full, status=1).stderr
     assert errors.startswith("distprof: error: Cannot print the answer: No space left")
+
+
+def test_advice_to_keep_slices_never_drops_a_cut(workspace):
+    workspace.traced(PROGRAM)
+    workspace.exported("--last=1h", "--max-events=10")
+    assert "to keep them, add " in workspace.last.stderr

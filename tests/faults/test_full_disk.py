@@ -1,5 +1,7 @@
 """A disk that fills never harms the job. The recording keeps what it has, and says so."""
 
+import json
+
 import pytest
 
 from support.faults import command_for, each_way, on_small_disk
@@ -161,5 +163,31 @@ def test_collectives_and_torchs_window_on_a_full_disk(workspace):
     assert result.stdout == "1.0\n"
     assert any("torch's" in line and NO_SPACE in line for line in result.stderr.splitlines())
     trace = workspace.exported("trace.distprof")
-    kept = sum(each.category == "collective" for each in trace.slices)
-    assert kept > 0 and trace.losses["lost_collectives"] > 0
+    kept = {each.args["seq"] for each in trace.slices if each.category == "collective"}
+    assert {1, 1001} <= kept and trace.losses["collectives_without_disk"] > 0
+
+
+def test_early_steps_stay_and_the_report_covers_only_whole_ones(workspace):
+    source = """
+    import distprof
+    for step in range(3000):
+        if step == 20: fill_blocks()
+        for _ in range(200): work()
+        distprof.step()
+    """
+    run(workspace, "command", source)
+    assert workspace.exported("trace.distprof", "--steps=1:4").counts["work"] == 600
+    result = workspace.distprof("report", "--json")
+    report = json.loads(result.stdout)
+    (work,) = (each for each in report["functions"] if each["name"].startswith("work "))
+    assert 19 <= report["steady_steps"] < 2000 and "the disk was full after" in result.stderr
+    assert work["steady_calls"] == 200 * report["steady_steps"]
+
+
+def test_capture_on_a_full_disk_is_a_clear_error(workspace):
+    source = """
+    fill_blocks()
+    subprocess.run([sys.executable, *"-m distprof capture --seconds=1 -o ../now.json".split()])
+    """
+    errors = run(workspace, "command", source).stderr
+    assert "error: Cannot ask the job of " in errors and "Traceback" not in errors

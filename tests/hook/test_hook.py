@@ -162,6 +162,19 @@ def test_threads_keep_their_native_ids_and_last_names(workspace):
     assert trace.thread_name(trace.only("work")) == "renamed"
 
 
+def test_subinterpreter_that_shares_the_gil_runs_untraced(workspace):
+    pytest.importorskip("_testcapi")
+    trace = workspace.traced(
+        """
+        import _testcapi
+        def after(): pass
+        _testcapi.run_in_subinterp("print('inside')")
+        after()
+        """
+    )
+    assert (workspace.last.stdout, trace.counts["after"]) == ("inside\n", 1)
+
+
 def test_busy_threads_lose_nothing(workspace):
     trace = workspace.traced(
         """

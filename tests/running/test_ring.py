@@ -143,3 +143,18 @@ def test_thread_that_began_in_anothers_chunk_keeps_its_name_and_stack(workspace)
     stacks = {each["name"]: " ".join(each["stack"]) for each in status["processes"][0]["threads"]}
     assert stacks.keys() == {"MainThread", "long", "short"}
     assert "hangs" in stacks["long"] and "hangs" in stacks["short"]
+
+
+def test_report_counts_only_the_steps_whose_calls_are_left(workspace):
+    source = """
+    import distprof
+    def work(): pass
+    for _ in range(300):
+        for _ in range(1000): work()
+        distprof.step()
+    """
+    workspace.traced(source, "--buffer-size=1MB")
+    report = json.loads(workspace.distprof("report", "--json").stdout)
+    (work,) = (each for each in report["functions"] if each["name"].startswith("work "))
+    assert 10 < report["steady_steps"] < 200
+    assert work["steady_calls"] == 1000 * report["steady_steps"]

@@ -98,6 +98,9 @@ void bind_stream_files(py::module_& module) {
         .def_property_readonly(
             "unfinished_collectives",
             [](const CallsFile& self) { return self.header.unfinished_collectives; })
+        .def_property_readonly(
+            "gap_ticks", [](const CallsFile& self) { return self.header.gap_ticks & INT64_MAX; })
+        .def("first_retirement_ticks", &CallsFile::first_retirement_ticks)
         .def("steps", steps_of)
         .def_property_readonly("step_progress",
                                [](const CallsFile& self) {

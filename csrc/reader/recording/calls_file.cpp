@@ -135,6 +135,14 @@ void CallsFile::index_chunks(const File& file, bool only_open) {
     });
 }
 
+uint64_t CallsFile::first_retirement_ticks() const {
+    uint64_t first = UINT64_MAX;
+    for (size_t index = 0; index < chunks.size(); ++index) {
+        if (!is_threads_last(index)) first = std::min(first, chunks[index + 1].header.start_ticks);
+    }
+    return first == UINT64_MAX ? 0 : first;
+}
+
 // A thread's last chunk has its latest name and time.
 void CallsFile::read_threads_ends(const File& file) {
     last_ticks = header.heartbeat_ticks;

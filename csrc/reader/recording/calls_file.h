@@ -36,6 +36,9 @@ struct CallsFile {
     // With `only_open`, it leaves out as many as it can of the chunks that no thread is writing.
     CallsFile(std::string file_path, bool only_open);
 
+    // When the oldest full chunk ended, or 0. No call that began later has been overwritten.
+    uint64_t first_retirement_ticks() const;
+
     bool is_threads_last(size_t index) const {
         return index + 1 == chunks.size() ||
                chunks[index + 1].header.thread_id != chunks[index].header.thread_id;

@@ -70,12 +70,17 @@ py::object variable_of(const py::handle& frame, const py::str& name) {
     return py::reinterpret_steal<py::object>(value);
 }
 
+bool refuses_this_interpreter() {
+    if (PyInterpreterState_Get() == PyInterpreterState_Main()) return false;
+    PyErr_SetString(PyExc_ImportError, "distprof traces only the main interpreter");
+    return true;
+}
+
 }  // namespace
 
+#define PyInit__recorder init_with_pybind11
 PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
-    if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
-        throw py::import_error("distprof traces only the main interpreter");
-    }
+    if (refuses_this_interpreter()) throw py::error_already_set();
     clock::choose_source();
     PyObject* callbacks = make_callbacks();
     if (!callbacks) throw py::error_already_set();
@@ -148,4 +153,10 @@ PYBIND11_MODULE(_recorder, module, py::mod_gil_not_used()) {
     bind_mirror(module);
     bind_pruner(module);
     bind_profile_hook(module);
+}
+#undef PyInit__recorder
+
+// On Python 3.11, pybind11's own start would wait for ever for the GIL in a subinterpreter.
+PyMODINIT_FUNC PyInit__recorder() {
+    return refuses_this_interpreter() ? nullptr : init_with_pybind11();
 }

@@ -11,6 +11,7 @@ namespace {
 using format::collective_offset;
 
 constexpr size_t kFirstSlots = 200;
+constexpr size_t kWorkingSlots = 128;
 constexpr size_t kSlotsPerStandbySlot = 4;  // What standby may take from windows.
 constexpr size_t kSlotsBetweenDrops = 8192;
 
@@ -70,14 +71,20 @@ size_t CollectiveLog::take_slot(bool is_standby) noexcept {
         }
         ring_.note_storage_error(error);
         capacity_slots_ = in_use;
+        // As with calls, the older ones stay, and only the last few slots are reused.
+        is_out_of_disk_ = is_disk_full(error);
+        while (is_out_of_disk_ && window_slots_.size() > kWorkingSlots) window_slots_.pop();
     }
     if (!is_standby || standby_slots_.size() >= in_use / kSlotsPerStandbySlot) {
         if (const auto slot = take_finished(standby_slots_)) return *slot;
         if (standby_slots_.size() >= in_use / kSlotsPerStandbySlot) return standby_slots_.pop();
     }
-    ring_.count(format::Loss::kLostCollective);
-    if (const auto slot = take_finished(window_slots_)) return *slot;
-    return window_slots_.size() ? window_slots_.pop() : 0;
+    const std::optional<size_t> finished = take_finished(window_slots_);
+    const size_t slot = finished ? *finished : window_slots_.size() ? window_slots_.pop() : 0;
+    ring_.count(is_out_of_disk_ ? format::Loss::kCollectiveWithoutDisk
+                                : format::Loss::kLostCollective);
+    if (is_out_of_disk_) ring_.note_gap(slots()[slot].start_ticks);
+    return slot;
 }
 
 CollectiveLog::Entry CollectiveLog::add(format::Collective collective) noexcept {

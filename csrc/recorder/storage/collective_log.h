@@ -52,6 +52,7 @@ private:
     std::mutex mutex_;
     std::optional<MappedFile> file_;
     size_t capacity_slots_;
+    bool is_out_of_disk_ = false;
     // Standby may go on for days after a window, and must not erase it.
     SlotQueue window_slots_, standby_slots_;
     uint64_t last_serial_ = 0;

@@ -51,10 +51,10 @@ void Ring::stop_growing(int error) {
     note_storage_error(error);
     // Descriptors come back; disk seldom does, and asking again would compete with the program.
     if (error != EMFILE && error != ENFILE) capacity_chunks_ = reserved_chunks();
-    if (error != ENOSPC && error != EDQUOT) return;
+    if (!is_disk_full(error)) return;
     const size_t working = std::clamp(capacity_chunks_ / kChunksPerWorkingChunk,
                                       kFewestWorkingChunks, kMostWorkingChunks);
-    kept_chunks_ = capacity_chunks_ - std::min(capacity_chunks_, working);
+    kept_chunks_ = std::max<size_t>(capacity_chunks_ - std::min(capacity_chunks_, working), 1);
 }
 
 size_t Ring::offset_in_file(const format::Chunk* chunk) const {
@@ -99,14 +99,22 @@ Ring::Lease Ring::take(Queue& queue, size_t index) {
     return lease;
 }
 
+// On a full disk it is the oldest working chunk, or the newest of all if threads hold those.
+size_t Ring::next_to_recycle() const {
+    if (!kept_chunks_) return 0;
+    size_t index = retired_.size() - std::min(retired_.size(), 2 * kMostWorkingChunks);
+    while (index + 1 < retired_.size() && !retired_[index].is_working) ++index;
+    return index;
+}
+
 format::Chunk* Ring::recycle(Queue& queue) {
     if (queue.empty()) return nullptr;
     const bool is_loss = &queue == &retired_;
-    const size_t index = is_loss ? std::min(kept_chunks_, queue.size() - 1) : 0;
-    const Lease oldest = take(queue, index);
+    const Lease oldest = take(queue, is_loss ? next_to_recycle() : 0);
     if (is_loss)
-        count(index ? format::Loss::kCallWithoutDisk : format::Loss::kOverwrittenCall,
+        count(kept_chunks_ ? format::Loss::kCallWithoutDisk : format::Loss::kOverwrittenCall,
               oldest.calls);
+    if (is_loss && kept_chunks_) note_gap(oldest.chunk->header.start_ticks);
     format::publish(oldest.chunk->header.generation, 0);
     // No new content may become visible under the old generation.
     __atomic_thread_fence(__ATOMIC_RELEASE);
@@ -126,6 +134,8 @@ Ring::Lease Ring::acquire() noexcept {
     if (!lease.chunk) lease.chunk = recycle(retired_in_standby_);
     if (!lease.chunk) lease.chunk = recycle(retired_);
     if (lease.chunk) hold(lease.chunk);
+    lease.is_working =
+        kept_chunks_ && (chunks_in_use_ > kept_chunks_ || chunks_in_use_ == capacity_chunks_);
 
     const size_t fresh = prepared_fresh_ - std::min(prepared_fresh_, chunks_in_use_);
     if (fresh + prepared_retired_ <= lead_chunks() / 2) running_low_.ring();

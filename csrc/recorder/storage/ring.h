@@ -1,6 +1,7 @@
 // NAME.calls: hands chunks to threads, and recycles the oldest once the file is full.
 #pragma once
 
+#include <cerrno>
 #include <deque>
 #include <mutex>
 #include <optional>
@@ -11,6 +12,8 @@
 #include "recorder/storage/mapped_file.h"
 
 namespace distprof {
+
+inline bool is_disk_full(int error) { return error == ENOSPC || error == EDQUOT; }
 
 class Ring {
 public:
@@ -32,6 +35,11 @@ public:
     }
     void note_storage_error(int error) const { format::publish(header().storage_errno, error); }
 
+    void note_gap(uint64_t ticks) const {
+        const uint64_t known = __atomic_load_n(&header().gap_ticks, __ATOMIC_RELAXED);
+        if (!known || ticks < known) format::publish(header().gap_ticks, ticks);
+    }
+
     uint64_t next_generation() { return ++generation_; }
 
     format::Level level() const {
@@ -46,6 +54,7 @@ public:
         format::Chunk* chunk = nullptr;
         uint32_t calls = 0;                     // Those of the threads that have had it.
         uint32_t spare_words = 0;               // What the last of them left for another.
+        bool is_working = false;                // One of the few that are reused on a full disk.
         std::optional<uint64_t> standby_ticks;  // Which spell of standby it began in, if any.
     };
 
@@ -68,6 +77,7 @@ private:
 
     format::Chunk* take_fresh();
     format::Chunk* recycle(Queue& queue);
+    size_t next_to_recycle() const;
     Lease take(Queue& queue, size_t index);
     void hold(const format::Chunk* chunk);
     size_t offset_in_file(const format::Chunk* chunk) const;
@@ -84,7 +94,7 @@ private:
     std::mutex mutex_;
     size_t capacity_chunks_;
     size_t chunks_in_use_ = 0;
-    size_t kept_chunks_ = 0;  // Once the disk is full, this many of the oldest are recycled last.
+    size_t kept_chunks_ = 0;       // Once the disk is full, the first this many keep their calls.
     size_t prepared_fresh_ = 0;    // Chunks below this index have been faulted in.
     size_t prepared_retired_ = 0;  // So have this many at the front of retired_.
     size_t dropped_retired_ = 0;   // drop_behind() has seen to this many.

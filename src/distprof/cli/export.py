@@ -78,6 +78,7 @@ def main(arguments: list[str]) -> int:
     cut = cuts.keep_last(timeline, cut, last) if last else cut or cuts.to_windows(timeline)
     if ranks:
         cut = cuts.keep_ranks(timeline, cut, ranks)
+    cut.is_chosen = bool(steps or last or ranks)
     if parsed.per_rank:
         _export_ranks(timeline, parsed.per_rank, options, cut)
     if merges:

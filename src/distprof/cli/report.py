@@ -17,7 +17,7 @@ from distprof.cli.default_input import default_input
 from distprof.cli.flags import Parser
 from distprof.page.document import check_page_path, write_page
 from distprof.timeline import cuts
-from distprof.timeline.losses import about_damage
+from distprof.timeline.losses import about_losses, about_missing_ranks
 from distprof.timeline.model import Timeline
 
 _USAGE = "distprof report [INPUT...] [--json] [--html FILE]"
@@ -72,7 +72,8 @@ def _analyse(inputs: Sequence[Path], has_call_trees: bool) -> tuple[Job, Report,
             warnings.append(f"{count:,} of the events in {file.path} could not be read.")
     job = Job(timeline, cut, has_call_trees)
     report = report_of(job)
-    warnings += [*job.warnings, *about_damage(timeline.all_losses)]
+    warnings += [*job.warnings, *about_losses(timeline.all_losses)]
+    warnings += about_missing_ranks(timeline.missing_ranks, timeline.world_size)
     for warning in warnings:
         messages.warn(warning)
     return job, report, warnings

@@ -189,7 +189,8 @@ class Feeder:
 
     def _lose(self, kind: str, process: TraceProcess) -> None:
         self._losses[kind] += 1
-        self.warnings.add(_TORCH_LOSSES[kind].format(process.name))
+        if kind in _TORCH_LOSSES:  # Damage is told with the rest.
+            self.warnings.add(_TORCH_LOSSES[kind].format(process.name))
 
     def _count_torch(self, trace: _reader.TorchTrace) -> None:
         self._losses["repaired_torch_events"] += trace.repaired_events

@@ -80,7 +80,9 @@ def _left_out(result: Result) -> list[str]:
         )
         lines.append(f"left out the {count:,} shortest slices{limit}, to stay within max_events")
         flags.append("--max-events 0")
-    if flags and len(result.recordings) == 1:
+    if flags and result.is_chosen_part:
+        lines.append(f"to keep them, add {' '.join(flags)}")
+    elif flags and len(result.recordings) == 1:
         command = export_command(result.recordings[0], result.path)
         lines.append(f"to keep them: {command} {' '.join(flags)}")
     if count := result.turned_off_count:

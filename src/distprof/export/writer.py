@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import distprof
-from distprof import portable_json, rank_sets
+from distprof import portable_json
 from distprof.export import contents, destination
 from distprof.export.feeder import Feeder, estimate
 from distprof.export.progress import Progress
 from distprof.options import Options
 from distprof.timeline import _reader, cuts
+from distprof.timeline.losses import about_missing_ranks
 from distprof.timeline.model import Timeline
 
 _FOLD_NS = 1_000_000
@@ -33,6 +34,7 @@ class Result:
     losses: dict[str, int]
     shortest_kept_ns: int
     steps_if_large: range
+    is_chosen_part: bool
     warnings: list[str]
 
 
@@ -92,18 +94,14 @@ def write_trace(
         losses=named_losses,
         shortest_kept_ns=shortest_kept_ns,
         steps_if_large=contents.steps_in(timeline, cut) if slices >= _LARGE_SLICES else range(0),
+        is_chosen_part=cut.is_chosen,
         warnings=[*_warnings(timeline), *cut.warnings, *sorted(feeder.warnings)],
     )
 
 
 def _warnings(timeline: Timeline) -> Iterator[str]:
     yield from timeline.warnings
-    if missing := timeline.missing_ranks:
-        subject = "rank {} is" if len(missing) == 1 else "ranks {} are"
-        yield (
-            f"{subject.format(rank_sets.as_text(missing))} missing, of {timeline.world_size}: not "
-            "traced, or recorded on other hosts. `distprof export` merges several hosts' folders."
-        )
+    yield from about_missing_ranks(timeline.missing_ranks, timeline.world_size)
     if unaligned := [host for host, error in _clock_errors(timeline).items() if error is None]:
         yield (
             f"no collective ties the clock of {', '.join(unaligned)} to the others, so wall "

@@ -41,6 +41,7 @@ class CallsFile:
     damaged_chunks: int
     has_stopped: bool
     storage_errno: int
+    gap_ticks: int
     heartbeat_ticks: int
     newest_collective_slot: int
     unfinished_collectives: int
@@ -53,6 +54,7 @@ class CallsFile:
     def thread_names(self) -> list[tuple[int, bool, int, bytes]]:
         """A thread's id, whether the name is only the kernel's, when it was noted, and the name."""
 
+    def first_retirement_ticks(self) -> int: ...
     def open_stacks(self) -> list[OpenStack]:
         """An open call is a name id, its start ticks, and whether it was inherited."""
 

@@ -33,6 +33,7 @@ class Cut:
     shares: dict[str, Share]  # By stream. A process that has none is left out.
     ranks: Collection[int] | None = None
     warnings: list[str] = field(default_factory=list)
+    is_chosen: bool = False  # By flags, so a plain export would give more.
 
     @property
     def start_ns(self) -> int:
@@ -107,6 +108,26 @@ def keep_last(timeline: Timeline, cut: Cut | None, seconds: float) -> Cut:
     shares = {s: old._replace(spans=common(old.spans, last)) for s, old in cut.shares.items()}
     cut.shares = _of_those_present(timeline, shares)
     return cut
+
+
+def complete_part(timeline: Timeline, cut: Cut) -> Cut:
+    """After any overwritten calls, and before any gap that a full disk left.
+
+    If that would leave out a rank, the whole cut stays.
+    """
+    leaders, warnings = _leaders(timeline), []
+    wrapped = (p for p in leaders if p.losses["overwritten_calls"])
+    start_ns = max((p.clock.to_ns(p.calls.first_retirement_ticks()) for p in wrapped), default=0)
+    gaps = (p.clock.to_ns(p.calls.gap_ticks) for p in leaders if p.calls.gap_ticks)
+    stop_ns = min(gaps, default=FOR_EVER)
+    if stop_ns < FOR_EVER:
+        seconds = (stop_ns - timeline.start_ns) / 1e9
+        warnings.append(f"the disk was full after {seconds:.1f} s, so this covers only that time.")
+    whole = [(start_ns, stop_ns)]
+    shares = {s: old._replace(spans=common(old.spans, whole)) for s, old in cut.shares.items()}
+    shares = _of_those_present(timeline, shares)
+    has_all = all(each.stream in shares for each in leaders if each.stream in cut.shares)
+    return Cut(shares, cut.ranks, warnings) if has_all else Cut(cut.shares, cut.ranks)
 
 
 def keep_ranks(timeline: Timeline, cut: Cut, ranks: Collection[int]) -> Cut:

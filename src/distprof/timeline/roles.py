@@ -98,7 +98,7 @@ def _deleter_of_parent(orphan: Process, nodes: list[_Node]) -> _Node | None:
 def _may_be_rank(node: _Node) -> bool:
     """A child inherits its parent's variables, which do not make it a rank too."""
     claim = node.claim
-    if not claim or node.is_known_launcher:
+    if not claim or node.is_known_launcher or node.streams[-1].is_loader_worker:
         return False
     if claim.is_from_torch or not node.parent:
         return True

@@ -20,6 +20,8 @@ from distprof.timeline.recorded.process import Process, Role
 
 Instants = list[tuple[int, bytes]]  # A time, and JSON arguments.
 
+_SLOP_NS = 1000  # Times that were converted separately may differ.
+
 
 @dataclass(eq=False)
 class Source(abc.ABC):
@@ -93,13 +95,17 @@ class RecordedSource(Source):
 
     def torch_events(self) -> Iterator[Columns]:
         process = self._process
+        # They may be read more than once.
+        process.losses["torch_windows_damaged"] = process.losses["unreadable_torch_events"] = 0
         for window in process.torch_windows.values():
             if not process.may_overlap(window, self.start_ns, self.stop_ns):
                 continue
             try:
                 trace = read_torch_trace(window.path)
             except InputError:
-                continue  # The export says why.
+                process.losses[window.why_unreadable()] += 1
+                continue
+            process.losses["unreadable_torch_events"] += trace.unreadable_events
             anchors, brackets = trace.clock_anchors(), window.anchor_brackets
             if to_ticks := process.clock.torch_to_ticks(anchors, brackets, trace.base_ns):
                 columns = Columns.of(trace, [to_ticks, process.clock.pairs()])
@@ -119,5 +125,8 @@ def _steps_of(
             & (ticks[1:] <= last)
         )
     times = convert(ticks, process.clock.pairs())
-    is_whole &= (np.diff(numbers) == 1) & (times[1:] > start_ns) & (times[:-1] < stop_ns)
+    is_whole &= (np.diff(numbers) == 1) & (times[1:] > start_ns)
+    is_whole &= ((times[:-1] >= start_ns - _SLOP_NS) | (numbers[:-1] == 0)) & (
+        times[1:] <= stop_ns + _SLOP_NS
+    )
     return np.c_[numbers[:-1], times[:-1], times[1:]][is_whole], waits[:-1][is_whole]

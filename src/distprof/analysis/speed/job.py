@@ -25,13 +25,14 @@ _PROFILES_KEPT = 16
 class Job:
     def __init__(self, timeline: Timeline, cut: cuts.Cut, has_call_trees: bool = False) -> None:
         self.has_call_trees = has_call_trees
+        cut = cuts.complete_part(timeline, cut)
         sources = [
             *_recorded(timeline, cut),
             *(s for f in timeline.torch_files for s in sources_in(f)),
         ]
         attempt = max((each.role.attempt for each in sources), default=0)
         self.sources = [s for s in sources if s.role.attempt == attempt or s.role.rank < 0]
-        self.warnings = list(_mixed_runs(self.sources, attempt))
+        self.warnings = [*cut.warnings, *_mixed_runs(self.sources, attempt)]
         self.has_ranks = any(each.role.kind == "rank" for each in self.sources)
         children = {child for each in self.sources for child in each.children}
         # Those that train.

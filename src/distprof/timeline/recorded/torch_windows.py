@@ -38,8 +38,9 @@ class TorchWindow:
         """The name of the loss."""
         if self.stopping_ticks:
             return "torch_stops_stuck"
-        was_removed = self.saved_ticks is not None and not self.path.exists()
-        return "torch_windows_overwritten" if was_removed else "torch_windows_lost"
+        if self.saved_ticks is None:
+            return "torch_windows_lost"
+        return "torch_windows_damaged" if self.path.exists() else "torch_windows_overwritten"
 
     @functools.cached_property
     def _additions(self) -> tuple[ClockPairs, dict[int, bytes]]:
