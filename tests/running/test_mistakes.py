@@ -59,6 +59,10 @@ def files(workspace, monkeypatch):
         ("--json report", 2, "after it: distprof report --json"),
         ("reprot", 2, "Did you mean `distprof report`?"),
         ("s", 2, "Did you mean s.py?"),
+        ("-m trian --lr 1", 2, "no module named 'trian'"),
+        ("-mtrian.main", 2, "no module named 'trian'"),
+        ("-m .s", 2, "no module named '.s'"),
+        ("--quiet -m s.py x", 2, "Use: distprof --quiet s.py x"),
         ("n.ipynb", 2, "%%distprof"),
         ("./", 2, "no __main__.py"),
         ("result.json", 2, "distprof view result.json"),
@@ -101,6 +105,13 @@ def test_mistake_gets_one_line_and_changes_nothing(call, files, line, status, me
 def test_what_python_can_run_is_not_refused(workspace, call, files, program, follows_dashes):
     workspace.write("tool", "#!/bin/sh\n'''exec' python \"$0\"\n' '''\n")
     programs.check_script(["--exclude-files", "torch"], program.split(), follows_dashes)
+
+
+@pytest.mark.parametrize("module", ["s", "bin.tool", "json.tool", "this", "__hello__", "my-tool"])
+def test_module_that_python_can_find_is_not_refused_or_run(workspace, call, files, capfd, module):
+    workspace.write("my-tool.py", "print('ran')")
+    programs.check_script([], ["-m", module], False)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_without_a_recording_a_trace_is_named_and_other_json_is_not(workspace, call):

@@ -1,8 +1,11 @@
 """Finds the mistakes in what is to be traced, before a failed run replaces the last trace."""
 
+import importlib.machinery
+import importlib.util
 import os
 import shlex
 import shutil
+import sys
 from collections.abc import Callable
 
 from distprof import layout
@@ -28,6 +31,8 @@ def check_script(flags: list[str], program: list[str], follows_dashes: bool) -> 
         _check_list(flags, program, _is_script)
     if not _is_script(program[0]):
         raise OptionError(_why_no_script(flags, program))
+    if program[0].startswith("-m"):
+        _check_module(flags, program)
 
 
 def check_command(flags: list[str], command: list[str], follows_dashes: bool) -> None:
@@ -78,6 +83,29 @@ def _check_list(flags: list[str], program: list[str], can_run: Callable[[str], b
             f"{flags[-2]} takes one word, so {program[0]!r} would be run as the program. "
             f"Repeat the flag, or write `{flags[-2]} {values}`.{otherwise}"
         )
+
+
+def _check_module(flags: list[str], program: list[str]) -> None:
+    """Only the top package is looked for, since finding more would run its code here."""
+    name, *arguments = program[1:] if program[0] == "-m" else [program[0][2:], *program[1:]]
+    if name.endswith(".py") and os.path.isfile(name) and not os.path.isdir(name[:-3]):
+        instead = _command(*flags, name, *arguments)
+        raise OptionError(f"{name} is a file, and -m takes a module's name. Use: {instead}")
+    top = name.partition(".")[0]
+    if not (top and _can_import(top)):
+        raise OptionError(
+            f"{sys.executable} has no module named {top or name!r}. "
+            "Check the name, and install the module for this Python or run from its folder."
+        )
+
+
+def _can_import(name: str) -> bool:
+    # The program's path begins with the current folder, and the console script's does not.
+    return bool(
+        name in sys.modules
+        or importlib.machinery.PathFinder.find_spec(name, [""])
+        or importlib.util.find_spec(name)
+    )
 
 
 def _is_script(path: str) -> bool:
