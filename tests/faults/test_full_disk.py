@@ -176,12 +176,15 @@ def test_early_steps_stay_and_the_report_covers_only_whole_ones(workspace):
         distprof.step()
     """
     run(workspace, "command", source)
-    assert workspace.exported("trace.distprof", "--steps=1:4").counts["work"] == 600
-    result = workspace.distprof("report", "--json")
-    report = json.loads(result.stdout)
-    (work,) = (each for each in report["functions"] if each["name"].startswith("work "))
-    assert 19 <= report["steady_steps"] < 2000 and "the disk was full after" in result.stderr
-    assert work["steady_calls"] == 200 * report["steady_steps"]
+    early = workspace.exported("trace.distprof", "--steps=1:4")
+    assert early.counts["work"] == 600 and early.summary["complete_until_ns"] is None
+    workspace.distprof("export", "trace.distprof", "-o", "all.json")
+    for source in ("trace.distprof", "all.json"):
+        result = workspace.distprof("report", source, "--json")
+        report = json.loads(result.stdout)
+        (work,) = (each for each in report["functions"] if each["name"].startswith("work "))
+        assert 19 <= report["steady_steps"] < 2000 and "the disk was full after" in result.stderr
+        assert work["steady_calls"] == 200 * report["steady_steps"]
 
 
 def test_capture_on_a_full_disk_is_a_clear_error(workspace):

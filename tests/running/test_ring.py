@@ -154,7 +154,12 @@ def test_report_counts_only_the_steps_whose_calls_are_left(workspace):
         distprof.step()
     """
     workspace.traced(source, "--buffer-size=1MB")
-    report = json.loads(workspace.distprof("report", "--json").stdout)
-    (work,) = (each for each in report["functions"] if each["name"].startswith("work "))
-    assert 10 < report["steady_steps"] < 200
-    assert work["steady_calls"] == 1000 * report["steady_steps"]
+    workspace.distprof("export", "trace.json", "-o", "again.json")
+    counts = set()
+    for source in ("trace.distprof", "trace.json", "again.json"):
+        report = json.loads(workspace.distprof("report", source, "--json").stdout)
+        (work,) = (each for each in report["functions"] if each["name"].startswith("work "))
+        assert 10 < report["steady_steps"] < 200
+        assert work["steady_calls"] == 1000 * report["steady_steps"]
+        counts.add(report["steady_steps"])
+    assert len(counts) == 1

@@ -81,6 +81,7 @@ def _of_distprof():
             ]
     summary = {"start_unix_ns": 1_800_000_000 * 10**9, "processes": processes}
     summary |= {"own_files": ["train.py"], "losses": {"overwritten_calls": 2}}
+    summary |= {"complete_from_ns": 1, "complete_until_ns": None}
     return {"traceEvents": events, "distprof": summary}
 
 

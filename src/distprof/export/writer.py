@@ -15,6 +15,7 @@ from distprof.options import Options
 from distprof.timeline import _reader, cuts
 from distprof.timeline.losses import about_missing_ranks
 from distprof.timeline.model import Timeline
+from distprof.timeline.recorded.levels import FOR_EVER
 
 _FOLD_NS = 1_000_000
 _LARGE_SLICES = 750_000  # 70 MB of JSON or more.
@@ -68,7 +69,7 @@ def write_trace(
         counts = output.counts()
         slices, unfinished_slices = counts.pop("slices"), counts.pop("unfinished_slices")
         named_losses = dict(sorted((losses + Counter(counts)).items()))
-        summary = _summary(timeline, origin_ns, feeder, named_losses)
+        summary = _summary(timeline, cut, origin_ns, feeder, named_losses)
         output.finish(feeder.tracks.names(output), portable_json.dumps(summary).encode())
 
     if cut.shares and not feeder.treatments.has_included_any:
@@ -122,11 +123,15 @@ def _clock_errors(timeline: Timeline, at_worst: bool = False) -> dict[str, float
 
 
 def _summary(
-    timeline: Timeline, origin_ns: int, feeder: Feeder, losses: dict[str, int]
+    timeline: Timeline, cut: cuts.Cut, origin_ns: int, feeder: Feeder, losses: dict[str, int]
 ) -> dict[str, object]:
+    from_ns, until_ns = cuts.complete_span(timeline, cut)
+    has_gap = until_ns < (cut.stop_ns or FOR_EVER)
     return {
         "version": distprof.__version__,
         "start_unix_ns": origin_ns,
+        "complete_from_ns": from_ns - origin_ns if from_ns > origin_ns else None,
+        "complete_until_ns": until_ns - origin_ns if has_gap else None,
         "processes": [
             {
                 "pid": p.pid,

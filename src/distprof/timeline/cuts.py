@@ -104,30 +104,34 @@ def keep_last(timeline: Timeline, cut: Cut | None, seconds: float) -> Cut:
         max(each.end_ns for each in _leaders(timeline) or timeline.processes),
         cut.stop_ns or FOR_EVER,
     )
-    last = [(end_ns - round(seconds * 1e9), FOR_EVER)]
-    shares = {s: old._replace(spans=common(old.spans, last)) for s, old in cut.shares.items()}
-    cut.shares = _of_those_present(timeline, shares)
+    cut.shares = _within(timeline, cut, (end_ns - round(seconds * 1e9), FOR_EVER))
     return cut
 
 
-def complete_part(timeline: Timeline, cut: Cut) -> Cut:
+def complete_span(timeline: Timeline, cut: Cut) -> tuple[int, int]:
     """After any overwritten calls, and before any gap that a full disk left.
 
-    If that would leave out a rank, the whole cut stays.
+    If that would leave out a rank, it is all time.
     """
-    leaders, warnings = _leaders(timeline), []
+    leaders = [each for each in _leaders(timeline) if each.stream in cut.shares]
     wrapped = (p for p in leaders if p.losses["overwritten_calls"])
-    start_ns = max((p.clock.to_ns(p.calls.first_retirement_ticks()) for p in wrapped), default=0)
-    gaps = (p.clock.to_ns(p.calls.gap_ticks) for p in leaders if p.calls.gap_ticks)
-    stop_ns = min(gaps, default=FOR_EVER)
-    if stop_ns < FOR_EVER:
-        seconds = (stop_ns - timeline.start_ns) / 1e9
+    spans = [(p.clock.to_ns(p.calls.first_retirement_ticks()), FOR_EVER) for p in wrapped]
+    spans += [(0, p.clock.to_ns(p.calls.gap_ticks)) for p in leaders if p.calls.gap_ticks]
+    spans += [*_ALWAYS, *(file.complete_span for file in timeline.torch_files)]
+    start_ns, stop_ns = max(start for start, _ in spans), min(stop for _, stop in spans)
+    shares = _within(timeline, cut, (start_ns, stop_ns))
+    has_all = start_ns < stop_ns and all(each.stream in shares for each in leaders)
+    return (start_ns, stop_ns) if has_all else (0, FOR_EVER)
+
+
+def complete_part(timeline: Timeline, cut: Cut) -> Cut:
+    span, warnings = complete_span(timeline, cut), []
+    if span[1] < FOR_EVER:
+        seconds = (span[1] - timeline.start_ns) / 1e9
         warnings.append(f"the disk was full after {seconds:.1f} s, so this covers only that time.")
-    whole = [(start_ns, stop_ns)]
-    shares = {s: old._replace(spans=common(old.spans, whole)) for s, old in cut.shares.items()}
-    shares = _of_those_present(timeline, shares)
-    has_all = all(each.stream in shares for each in leaders if each.stream in cut.shares)
-    return Cut(shares, cut.ranks, warnings) if has_all else Cut(cut.shares, cut.ranks)
+    return Cut(
+        cut.shares if [span] == _ALWAYS else _within(timeline, cut, span), cut.ranks, warnings
+    )
 
 
 def keep_ranks(timeline: Timeline, cut: Cut, ranks: Collection[int]) -> Cut:
@@ -223,6 +227,11 @@ def _led_by(
         for process in timeline.processes
     }
     return Cut(_of_those_present(timeline, shares))
+
+
+def _within(timeline: Timeline, cut: Cut, span: tuple[int, int]) -> dict[str, Share]:
+    shares = {s: old._replace(spans=common(old.spans, [span])) for s, old in cut.shares.items()}
+    return _of_those_present(timeline, shares)
 
 
 def _of_those_present(timeline: Timeline, shares: Mapping[str, Share]) -> dict[str, Share]:

@@ -14,7 +14,9 @@ from distprof.timeline.across_ranks import matching
 from distprof.timeline.across_ranks.collectives import CollectiveTable, Integers, is_point_to_point
 from distprof.timeline.across_ranks.waits import split_waits
 from distprof.timeline.json_traces.json_sources import JsonSource, sources_in
+from distprof.timeline.json_traces.torch_file import TorchFile
 from distprof.timeline.model import Timeline
+from distprof.timeline.recorded.levels import FOR_EVER
 from distprof.timeline.sources import RecordedSource, Source
 
 _MOST_WARM_UP_STEPS = 3
@@ -28,7 +30,7 @@ class Job:
         cut = cuts.complete_part(timeline, cut)
         sources = [
             *_recorded(timeline, cut),
-            *(s for f in timeline.torch_files for s in sources_in(f)),
+            *(s for f in timeline.torch_files for s in _complete_sources_in(f)),
         ]
         attempt = max((each.role.attempt for each in sources), default=0)
         self.sources = [s for s in sources if s.role.attempt == attempt or s.role.rank < 0]
@@ -136,6 +138,17 @@ def _recorded(timeline: Timeline, cut: cuts.Cut) -> list[Source]:
         if owner and source.role.kind != "rank":
             owner.children.append(source)
     return list(by_stream.values())
+
+
+def _complete_sources_in(file: TorchFile) -> list[JsonSource]:
+    sources = sources_in(file)
+    start_ns, stop_ns = file.complete_span
+    training = (each for each in sources if each.role.kind == "rank" or len(each.steps))
+    has_all = all(max(each.start_ns, start_ns) < min(each.stop_ns, stop_ns) for each in training)
+    if has_all and (start_ns, stop_ns) != (0, FOR_EVER):
+        for each in sources:
+            each.limit_to(start_ns, stop_ns)
+    return sources
 
 
 def _with_json_collectives(known: CollectiveTable | None, sources: list[Source]) -> CollectiveTable:

@@ -61,6 +61,12 @@ class JsonSource(Source):
         # Now, while the file is at hand.
         self.collectives = list(self._read_collectives())
 
+    def limit_to(self, start_ns: int, stop_ns: int) -> None:
+        self.start_ns = max(self.start_ns, start_ns)
+        self.stop_ns = max(min(self.stop_ns, stop_ns), self.start_ns)
+        is_whole = (self.steps[:, 1] >= start_ns) & (self.steps[:, 2] <= stop_ns)
+        self.steps, self.core_waits = self.steps[is_whole], self.core_waits[is_whole]
+
     def _own(self) -> Columns:
         return Columns.of(
             self._file.trace(),

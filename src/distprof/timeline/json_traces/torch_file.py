@@ -12,6 +12,7 @@ from distprof.errors import InputError, reason
 from distprof.regular_files import open_regular
 from distprof.timeline import _reader
 from distprof.timeline.json_traces.trace_text import text_of
+from distprof.timeline.recorded.levels import FOR_EVER
 
 # The pids of torch's marks for the start and end of its own run.
 BOOKKEEPING_PIDS = ("Spans", "Traces", "")
@@ -104,6 +105,17 @@ class TorchFile:
     @property
     def start_ns(self) -> int:
         return self.base_ns + self.first_ns
+
+    @property
+    def complete_span(self) -> tuple[int, int]:
+        """In the job's time: where the recording that it came from had lost no calls."""
+
+        def limit(key: str, default: int) -> int:
+            offset_ns = self.summary.get(key)
+            is_valid = isinstance(offset_ns, int) and 0 <= offset_ns < FOR_EVER - self.base_ns
+            return self.base_ns + self.summary[key] if is_valid else default
+
+        return limit("complete_from_ns", 0), limit("complete_until_ns", FOR_EVER)
 
     @property
     def clock(self) -> list[tuple[int, int]]:
