@@ -55,6 +55,24 @@ def test_earlier_calls_and_the_last_few_stay_and_the_job_says_why(workspace, way
     assert f"could not grow ({NO_SPACE})" in workspace.last.stderr
 
 
+def test_functions_first_called_on_a_full_disk_still_get_their_names(workspace):
+    source = """
+    import glob
+    def room_for_notes():
+        with open(glob.glob("trace.distprof/*.notes")[0], "rb") as notes:
+            return os.fstat(notes.fileno()).st_size - int.from_bytes(notes.read(16)[8:], "little")
+    fill_blocks(), os.remove("filler")  # Its own names must not make the file grow later.
+    for number in range(1000):  # Until the moment at which the file has the least room.
+        if room_for_notes() < 8500: break
+        exec(f"def {'f' * 80}{number}(): pass\\n{'f' * 80}{number}()")
+    fill_blocks()
+    for number in range(50): exec(f"def late{number}(): pass\\nlate{number}()")
+    """
+    run(workspace, "command", source)
+    trace = workspace.exported("trace.distprof")
+    assert trace.only("late49") and "dropped_notes" not in trace.losses
+
+
 def test_warning_comes_while_the_job_runs(workspace):
     command = command_for(workspace, "armed", PROGRAM, "fill_blocks(); main(); input()")
     job = workspace.start(*on_small_disk(workspace, "size=4m", *command))
@@ -171,7 +189,9 @@ def test_early_steps_stay_and_the_report_covers_only_whole_ones(workspace):
     source = """
     import distprof
     for step in range(3000):
-        if step == 20: fill_blocks()
+        if step == 150: fill_blocks()
+        # These take the chunks that would be reused, so that others must go.
+        if 600 <= step < 606: threading.Thread(target=threading.Event().wait, daemon=True).start()
         for _ in range(200): work()
         distprof.step()
     """

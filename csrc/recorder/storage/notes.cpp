@@ -10,7 +10,9 @@ constexpr size_t kShareBytes = 32 << 20;
 constexpr size_t kCapacityBytes = 4 * kShareBytes;
 // Only facts may use the file's end, so that a full disk leaves room for the exception it causes.
 constexpr size_t kSpareBytes = 8 << 10;
-constexpr size_t kInitialBytes = kSpareBytes + (16 << 10);
+// The file grows this far ahead, so that functions first called on a full disk still have names.
+constexpr size_t kLeadBytes = kSpareBytes + (16 << 10);
+constexpr size_t kInitialBytes = kLeadBytes + (12 << 10);
 constexpr size_t kLargestStepBytes = 1 << 20;
 
 format::NotesHeader& header_of(const MappedFile& file) {
@@ -32,10 +34,10 @@ int Notes::append(format::NoteKind kind, std::string_view head, std::string_view
     size_t& share_used = bytes_by_kind_[static_cast<size_t>(kind)];
     if (share_used + bytes > kShareBytes) return kShareIsUsed;
     const size_t end = used_bytes_ + bytes;
-    if (end + kSpareBytes > file_.reserved_bytes()) {
-        const int error = file_.reserve(end + kSpareBytes + std::min(end, kLargestStepBytes));
-        if (error && (kind != format::NoteKind::kFact || end > file_.reserved_bytes()))
-            return error;
+    if (end + kLeadBytes > file_.reserved_bytes()) {
+        const int error = file_.reserve(end + kLeadBytes + std::min(end, kLargestStepBytes));
+        const size_t spare = kind == format::NoteKind::kFact ? 0 : kSpareBytes;
+        if (error && end + spare > file_.reserved_bytes()) return error;
         // Nothing here reads them again. The header's page stays.
         if (used_bytes_ > kLargestStepBytes) file_.drop_pages(1, used_bytes_ - 1);
     }

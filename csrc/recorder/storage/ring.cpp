@@ -99,12 +99,20 @@ Ring::Lease Ring::take(Queue& queue, size_t index) {
     return lease;
 }
 
-// On a full disk it is the oldest working chunk, or the newest of all if threads hold those.
+// On a full disk it is the oldest working chunk, or if threads hold those, the last to begin.
+// The last to be retired will not do: a slow writer's, such as that of the steps, goes far back.
 size_t Ring::next_to_recycle() const {
     if (!kept_chunks_) return 0;
-    size_t index = retired_.size() - std::min(retired_.size(), 2 * kMostWorkingChunks);
-    while (index + 1 < retired_.size() && !retired_[index].is_working) ++index;
-    return index;
+    const auto start_of = [&](size_t index) { return retired_[index].chunk->header.start_ticks; };
+    const size_t first = retired_.size() - std::min(retired_.size(), 2 * kMostWorkingChunks);
+    for (size_t index = first; index < retired_.size(); ++index) {
+        if (retired_[index].is_working) return index;
+    }
+    size_t latest = first;
+    for (size_t index = first; index < retired_.size(); ++index) {
+        if (start_of(index) > start_of(latest)) latest = index;
+    }
+    return latest;
 }
 
 format::Chunk* Ring::recycle(Queue& queue) {
