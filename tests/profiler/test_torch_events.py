@@ -213,7 +213,7 @@ def test_unreadable_or_unsaved_window_costs_only_torchs_events(workspace):
     (window,) = (workspace / "trace.distprof").glob("*.torch-1.json")
     window.write_text("junk")
     trace = workspace.exported("trace.distprof")
-    assert (trace.counts["work"], trace.losses["torch_windows_lost"]) == (1, 1)
+    assert (trace.counts["work"], trace.losses["torch_windows_damaged"]) == (1, 1)
 
 
 @pytest.mark.slow
