@@ -192,7 +192,8 @@ window.click = (size) => new Promise((resolve) => {
 @pytest.mark.skipif(not find_browser(), reason="no browser; scripts/get-browser fetches one")
 def test_the_button_hands_perfetto_this_cells_trace_and_no_later_one(notebook, workspace):
     (display,) = notebook.execute("%%distprof\nwork(5)").displays
-    (notebook / "page.html").write_text(display["text/html"])
+    # What a browser may guess for a saved notebook. The report in the frame must not mind.
+    (notebook / "page.html").write_text('<meta charset="windows-1252">' + display["text/html"])
     size = (notebook / "trace.json").stat().st_size
     with contextlib.closing(Browser(workspace)) as browser:
         browser.open(notebook / "page.html")

@@ -67,6 +67,8 @@ def bundle_of(trace: Path, source: Path, notebook_folder: str) -> dict[str, str]
         markup += _FRAME.format(page=html.escape(page))
     except Exception as error:  # Whatever it is, it must not change how the cell ends.
         messages.warn(f"there is no report. {error}")
+    # In a page of another encoding, the report's script would no longer match its hash.
+    markup = markup.encode("ascii", "xmlcharrefreplace").decode()
     return {"text/plain": text} | ({"text/html": markup} if markup else {})
 
 
