@@ -18,6 +18,10 @@ from distprof.analysis.speed.causes import rival_thread
 from distprof.analysis.speed.figures import Pipeline, ReplayedStep
 from distprof.analysis.speed.findings import Finding
 from distprof.analysis.speed.idle_device import idle_device
+from distprof.analysis.speed.latencies.summary import Latencies
+from distprof.analysis.speed.latency_figures import Latency
+from distprof.analysis.speed.layer_figures import Layer
+from distprof.analysis.speed.layers.summary import LayerTimes
 from distprof.analysis.speed.notes import HiddenDelays, Note, notes_on
 from distprof.analysis.speed.recompiles import Recompiled, recompile_findings, recompiled_in
 from distprof.analysis.speed.replayed import Replayed, Summary
@@ -39,6 +43,8 @@ class Diagnosis:
     notes: tuple[Note, ...]
     step: ReplayedStep | None
     pipeline: Pipeline | None
+    layers: tuple[Layer, ...] = ()
+    latencies: tuple[Latency, ...] = ()
 
 
 class Summaries:
@@ -48,12 +54,15 @@ class Summaries:
         self.job, self._rounds = job, Rounds(job)
         self._ranks: list[Summary] = []
         self._recompiled: list[Recompiled] = []
+        self._layers, self._latencies = LayerTimes(job), Latencies(job)
 
     def add(self, leader: Process) -> None:
         if len(steps := self._rounds.of(leader)):
             graph = summarize(self.job, leader, steps)
             self._ranks.append(Summary(leader, graph, rival_thread(self.job, leader)))
         self._recompiled += recompiled_in(self.job, leader)
+        self._layers.add(leader)
+        self._latencies.add(leader)
 
     def diagnosis(self) -> Diagnosis:
         teams = [self._ranks] if self._ranks else []
@@ -68,6 +77,8 @@ class Summaries:
         for replayed in replays:
             if replayed.is_sound:
                 findings += _findings_of(replayed, bool(self._recompiled), notes)
+        findings += self._latencies.findings(replays, tuple(findings))
+        findings += self._layers.findings(replays, tuple(findings))
         findings.sort(key=lambda finding: -finding.lost_ns)
         return Diagnosis(
             bound_of(first, findings, max((each.share for each in notes), default=0)),
@@ -75,6 +86,8 @@ class Summaries:
             (*notes, *notes_on(first)),
             _step_of(first),
             pipeline_of(first),
+            self._layers.rows(),
+            self._latencies.rows(),
         )
 
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from distprof.analysis.profile.classify import Stage, State
+from distprof.analysis.speed.latency_figures import Tail
+from distprof.analysis.speed.layer_figures import HeavyLayer
 from distprof.model import Function
 from distprof.model.process import Process
 
@@ -26,6 +28,10 @@ FindingKind = Literal[
     "pipeline",
     "imbalance",
     "host",
+    "growth",
+    "tail",
+    "setting",
+    "layer",
 ]
 CauseKind = Literal[
     "data",
@@ -179,7 +185,7 @@ class IdleDevice:
     operators: Places
 
 
-Evidence = Delay | Stall | Recompiles | HeavyStage | Imbalance | IdleDevice
+Evidence = Delay | Stall | Recompiles | HeavyStage | Imbalance | IdleDevice | HeavyLayer | Tail
 
 
 class Culprit(NamedTuple):

@@ -12,8 +12,12 @@ from distprof.analysis.speed.figures import (
     Total,
 )
 from distprof.analysis.speed.findings import Finding, HeavyStage
+from distprof.analysis.speed.latency_figures import Tail
+from distprof.analysis.speed.layer_figures import HeavyLayer
 from distprof.analysis.speed.report import Report
-from distprof.reporters.report.findings import about_finding
+from distprof.reporters.report.findings import about_finding, advice_on
+from distprof.reporters.report.latencies import latencies_json, tail_keys
+from distprof.reporters.report.layers import layer_keys, layers_json
 from distprof.reporters.report.memory import finding_json, usage_json
 from distprof.reporters.report.overview import about_bound, about_note
 
@@ -38,6 +42,8 @@ def report_json(report: Report) -> dict[str, object]:
         "steady_operator_steps": report.operator_steps,
         "steady_kernel_steps": report.kernel_steps,
         "steps": [_step(each) for each in report.steps],
+        "latencies": latencies_json(report),
+        "modules": layers_json(report),
         "functions": [_total(each) for each in report.functions],
         "own_functions": [
             {"name": each.name, "seconds": each.seconds, "steady_seconds": each.steady_seconds}
@@ -66,7 +72,7 @@ def _pipeline(pipeline: Pipeline) -> dict[str, object]:
 
 
 def _finding(finding: Finding) -> dict[str, object]:
-    function, after_ns, evidence = finding.cause.function, finding.step_after_ns, finding.evidence
+    function, after_ns = finding.cause.function, finding.step_after_ns
     return {
         "kind": finding.kind,
         "cause": finding.cause.kind,
@@ -76,14 +82,22 @@ def _finding(finding: Finding) -> dict[str, object]:
         "lost_seconds": finding.lost_ns / 1e9,
         "lost_share": finding.lost_share,
         "step_after_seconds": None if after_ns is None else after_ns / 1e9,
-        **(
-            {"step_without_surplus_seconds": evidence.step_without_ns / 1e9}
-            if isinstance(evidence, HeavyStage) and finding.step_count
-            else {}
-        ),
         "steps": list(finding.steps),
         "message": about_finding(finding),
+        "advice": advice_on(finding),
+        **_keys_of_kind(finding),
     }
+
+
+def _keys_of_kind(finding: Finding) -> dict[str, object]:
+    match finding.evidence:
+        case HeavyStage() as stage if finding.step_count:
+            return {"step_without_surplus_seconds": stage.step_without_ns / 1e9}
+        case HeavyLayer() as layer:
+            return layer_keys(finding, layer)
+        case Tail() as tail:
+            return tail_keys(finding, tail)
+    return {}
 
 
 def _step(step: Step) -> dict[str, object]:

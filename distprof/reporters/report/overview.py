@@ -18,7 +18,7 @@ from distprof.analysis.speed.notes import (
     UnsoundReplay,
 )
 from distprof.reporters import wording
-from distprof.reporters.report.findings import about_cause, place_of, subject_of
+from distprof.reporters.report.phrases import about_cause, place_of, subject_of
 
 _VERDICTS: dict[BoundBy, str] = {
     "compute": "The job is bound by compute",

@@ -12,7 +12,9 @@ from distprof.analysis.speed.report import Report
 from distprof.common import messages
 from distprof.reporters import tables, wording
 from distprof.reporters.memory import about_memory_finding
-from distprof.reporters.report.findings import about_finding
+from distprof.reporters.report.findings import about_finding, advice_on
+from distprof.reporters.report.latencies import latencies_sections
+from distprof.reporters.report.layers import layers_sections
 from distprof.reporters.report.memory import memory_sections
 from distprof.reporters.report.overview import about_bound, about_no_findings, about_note
 
@@ -47,11 +49,12 @@ def _findings(report: Report) -> Iterator[str]:
     diagnosis = report.diagnosis
     yield from (*_wrapped(about_bound(diagnosis.bound)), "")
     texts = [
-        *map(about_finding, report.findings),
-        *map(about_memory_finding, report.memory.findings),
+        *((about_finding(each), advice_on(each)) for each in report.findings),
+        *((about_memory_finding(each), "") for each in report.memory.findings),
     ]
-    for number, text in enumerate(texts, 1):
+    for number, (text, advice) in enumerate(texts, 1):
         yield from _wrapped(text, f"{number}. ")
+        yield from _wrapped(advice, " " * len(f"{number}. "))
     if not texts:
         yield about_no_findings(diagnosis)
     for note in diagnosis.notes:
@@ -74,6 +77,8 @@ def _sections(report: Report) -> Iterator[str]:
     for title, lines in (
         (_steps_title(report), _steps(report)),
         _pipeline(report.diagnosis.pipeline),
+        *latencies_sections(report),
+        *layers_sections(report),
         (
             f"Functions by self time{scope}, without idle waits",
             _busiest(report.functions, is_steady),

@@ -1,0 +1,1 @@
+"""Repeated steps, spans and handlers, and what the slowest of them did."""
