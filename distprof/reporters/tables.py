@@ -14,7 +14,7 @@ from distprof.common import messages
 
 _WIDTH_WITHOUT_TERMINAL = 120
 _NARROWEST_NAME = 24
-_LONGEST_CELL = 160  # A kernel's name may run to pages.
+_LONGEST_CELL = 240  # A name may run to pages. Those of kernel_names.py fit.
 
 
 def width() -> int:
@@ -27,7 +27,7 @@ def lines_of(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[
     for heading in headings[:-1]:
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column(headings[-1], overflow="fold")
-    cells = [[messages.printable(str(cell)[:_LONGEST_CELL]) for cell in row] for row in rows]
+    cells = [[_shown(str(cell)) for cell in row] for row in rows]
     if not cells:
         return []
     for row in cells:
@@ -44,3 +44,7 @@ def lines_of(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[
         force_jupyter=False,  # In a kernel it would display the table and write nothing.
     ).print(table)
     return [f"  {line}".rstrip() for line in text.getvalue().splitlines()]
+
+
+def _shown(cell: str) -> str:
+    return messages.printable(cell[:_LONGEST_CELL]) + "…" * (len(cell) > _LONGEST_CELL)
