@@ -117,8 +117,8 @@ def test_a_notebooks_page_warns_of_losses_and_missing_ranks(tmp_path, trace):
 
 def test_the_least_busy_rank_has_a_flame_graph_to_compare_with(tmp_path):
     trace = write_job(tmp_path / "job.json", lambda r, _: {"work": 1000 + (r + 3) % 12}, 12, 3)
-    ranks = [graph["rank"] for graph in content_of(trace)["flames"]["graphs"]]
-    assert ranks == [8, 7, 6, 5, 4, 3, 2, 9]
+    ranks = [graph["name"] for graph in content_of(trace)["flames"]["graphs"]]
+    assert ranks == [f"rank {rank}" for rank in (8, 7, 6, 5, 4, 3, 2, 9)]
 
 
 def test_json_stays_alone_on_standard_output(workspace, trace):

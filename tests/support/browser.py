@@ -84,15 +84,28 @@ class Browser:
     def _events_named(self, *methods):
         return [event["params"] for event in self._events if event["method"] in methods]
 
-    def open(self, path, width=1280, height=900, scheme="light"):
+    def resize(self, width, height=900):
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
+
+    def open(self, path, width=1280, height=900, scheme="light"):
+        self.resize(width, height)
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         self.call("Emulation.setEmulatedMedia", features=features)
         self._events.clear()
         self.call("Page.navigate", url=path.as_uri())
         while not self._events_named("Page.loadEventFired"):
             self._receive()
+
+    def go(self, entries):
+        """Back or forward in its history. It fails if that leaves the page."""
+        arrived = "addEventListener('popstate', () => setTimeout(resolve), {once: true})"
+        self.evaluate(f"new Promise((resolve) => {{ {arrived}; history.go({entries}) }})")
+
+    def focused(self):
+        return self.evaluate(
+            "document.activeElement.ariaLabel ?? document.activeElement.textContent"
+        )
 
     def problems(self):
         """Script errors, refusals by the page's policy, and dialogs, since it was opened."""
@@ -155,5 +168,6 @@ class Browser:
     def press(self, *keys):
         for key in keys:
             code = _KEY_CODES.get(key, 0)
+            event = {"key": key, "windowsVirtualKeyCode": code, "text": "\r" * (key == "Enter")}
             for kind in ("keyDown", "keyUp"):
-                self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code)
+                self.call("Input.dispatchKeyEvent", type=kind, **event)

@@ -11,12 +11,18 @@ from distprof.analysis.speed.call_trees import FrameName, Group, Root
 from distprof.analysis.speed.findings import Finding
 from distprof.analysis.speed.report import Report
 from distprof.model.process import Process
-from distprof.reporters import wording
+from distprof.reporters.page.findings import (
+    calls_of,
+    culprit_names,
+    name_of,
+    row_of,
+    steps_of,
+    words_of,
+)
 from distprof.reporters.page.memory import finding_content, graphs_content
 from distprof.reporters.page.pipeline import pipeline_content
 from distprof.reporters.page.step_grid import RankMeans, StepGrid
-from distprof.reporters.page.tables import tables_of
-from distprof.reporters.report.findings import about_finding
+from distprof.reporters.page.tables import about_parts, tables_of
 from distprof.reporters.report.overview import about_bound, about_no_findings, about_note
 
 Content = dict[str, Any]
@@ -29,28 +35,25 @@ def content_of(job: Job, report: Report, title: str, warnings: Sequence[str]) ->
     diagnosis = report.diagnosis
     findings = report.findings[:_MOST_FINDINGS]
     stepping = sorted((s for s in job.leaders if len(s.steps)), key=lambda s: s.role.rank)
-    names = list(dict.fromkeys(_name_of(process) for process in stepping))
+    names = list(dict.fromkeys(name_of(process) for process in stepping))
     places = {name: place for place, name in enumerate(names)}
     grid = StepGrid(names, list(job.step_ns), job.first_steady_step) if stepping else None
     if grid:
         for process in stepping:
             split = step_times.split_steps(job, process)
-            grid.add(places[_name_of(process)], process.steps[:, 0], split)
+            grid.add(places[name_of(process)], process.steps[:, 0], split)
 
     ranks = grid.rank_means() if grid else []
 
+    flames = _flames(job, _worth_drawing(job, findings, ranks))
+    has_gpu = bool(report.gpus) or any(len(each.gpu_parts()) for each in job.leaders)
+    tables = tables_of(report, ranks, has_gpu)
+
     def entry_of(finding: Finding) -> Content:
-        numbers, function = set(finding.ranks), finding.cause.function
-        blamed = {places[_name_of(s)] for s in stepping if max(s.role.rank, 0) in numbers}
-        return {
-            "message": about_finding(finding),
-            "function": function.label if function else None,
-            "rank": finding.culprits[0].rank,
-            "lost": wording.duration(finding.lost_ns),  # Rounded as in the message.
-            "lostShare": finding.lost_share,
-            "lostPercent": wording.percent(finding.lost_share),
-            "rows": sorted(set(map(grid.row_of, blamed))) if grid else [],
-            "columns": grid.columns_of(finding.steps or job.steady_numbers) if grid else [],
+        return words_of(finding) | {
+            "steps": steps_of(finding, job, grid) if grid else None,
+            "calls": calls_of(finding, flames["graphs"]),
+            "row": row_of(finding, tables),
         }
 
     return {
@@ -70,25 +73,23 @@ def content_of(job: Job, report: Report, title: str, warnings: Sequence[str]) ->
         "findingsInAll": len(report.findings),
         "memoryFindings": [finding_content(e) for e in report.memory.findings[:_MOST_FINDINGS]],
         "memory": graphs_content(report.memory),
+        "hasGpu": has_gpu,
+        "aboutParts": about_parts(has_gpu),
         "grid": grid.as_json() if grid else None,
-        "flames": _flames(job, _worth_drawing(job, findings, ranks)),
-        "tables": tables_of(report, ranks),
+        "flames": flames,
+        "tables": tables,
     }
-
-
-def _name_of(leader: Process) -> str:
-    return f"rank {leader.role.rank}" if leader.role.kind == "rank" else leader.name
 
 
 def _worth_drawing(job: Job, findings: Sequence[Finding], ranks: list[RankMeans]) -> list[Process]:
     """Those in findings, then the busiest. The last is the least busy, to compare them with."""
-    blamed = list(dict.fromkeys(finding.culprits[0].rank for finding in findings))
+    blamed = list(dict.fromkeys(culprit_names(finding)[0] for finding in findings))
     busy = {each.name: each.busy_seconds for each in ranks}
 
     def place(leader: Process) -> tuple[int, float, int]:
-        rank = leader.role.rank
-        order = blamed.index(rank) if rank in blamed else len(blamed)
-        return order, -busy.get(_name_of(leader), 0), rank
+        name = name_of(leader)
+        order = blamed.index(name) if name in blamed else len(blamed)
+        return order, -busy.get(name, 0), leader.role.rank
 
     ranked = sorted(job.leaders, key=place)
     return ranked[:-1][: MOST_FLAME_GRAPHS - 1] + ranked[-1:]
@@ -109,8 +110,8 @@ def _flames(job: Job, leaders: list[Process]) -> Content:
             for frame in call_trees.frames_of(job, leader)
         ]
         if frames:
-            rank = max(leader.role.rank, 0)
-            graphs.append({"name": _name_of(leader), "rank": rank, "frames": frames})
+            steps = len(job.steady_steps(leader))
+            graphs.append({"name": name_of(leader), "steps": steps, "frames": frames})
     return {"names": list(names), "graphs": graphs}
 
 
@@ -120,9 +121,9 @@ def _label_of(name: FrameName, leader: Process) -> str:
             return name
         case Root():
             count = name.children_kept
-            return _name_of(leader) + f", with {count} of its child processes" * (count is not None)
+            return name_of(leader) + f", with {count} of its child processes" * (count is not None)
         case Group.MAIN_PROCESS:
-            return "main process"  # assets/flame.js puts the frame of this name first.
+            return "main process"  # assets/frames.js puts the frame of this name first.
         case Group.LOADER_WORKERS:
             return "DataLoader workers"
         case Group.OTHER_CHILDREN:

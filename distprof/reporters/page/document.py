@@ -18,18 +18,22 @@ from distprof.reporters.page.content import Content
 _SCRIPTS = (
     "format",
     "dom",
+    "visits",
     "findings",
     "steps",
     "heat_map",
     "breakdown",
     "pipeline",
     "memory",
+    "frames",
     "flame",
     "table",
     "main",
 )
 _STYLES = ("page", "charts")
 _LONGEST_TEXT = 1000
+# A kernel's full name must be whole to be searched for, and a command to be run.
+_LONGER_TEXTS = {"details": 16_000, "commands": 16_000}
 
 _POLICY = (
     "default-src 'none'; script-src '{script}'; style-src '{style}'; "
@@ -80,14 +84,16 @@ def _hash_of(text: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
-def _presentable(value: object) -> object:
+def _presentable(value: object, longest: int = _LONGEST_TEXT) -> object:
     """Text is escaped as on the terminal, and numbers are ones that JSON has."""
     if isinstance(value, str):
-        return messages.printable(value[:_LONGEST_TEXT]) + "…" * (len(value) > _LONGEST_TEXT)
+        return messages.printable(value[:longest]) + "…" * (len(value) > longest)
     if isinstance(value, float):
         return round(value, 9) if math.isfinite(value) else None
     if isinstance(value, list | tuple):
-        return [_presentable(each) for each in value]
+        return [_presentable(each, longest) for each in value]
     if isinstance(value, dict):
-        return {key: _presentable(each) for key, each in value.items()}
+        return {
+            key: _presentable(each, _LONGER_TEXTS.get(key, longest)) for key, each in value.items()
+        }
     return value

@@ -84,6 +84,10 @@ class StepGrid:
     def row_of(self, rank: int) -> int:
         return rank // self._ranks_per_row
 
+    def rows_of(self, names: Iterable[str]) -> list[int]:
+        wanted = set(names)
+        return sorted({self.row_of(n) for n, name in enumerate(self._names) if name in wanted})
+
     def columns_of(self, numbers: Sequence[int]) -> list[int]:
         steps = np.flatnonzero(np.isin(self._numbers, numbers))
         columns: list[int] = np.unique(self._columns_at(steps)).tolist()

@@ -9,8 +9,11 @@ from typing import Any, Generic, Literal, TypeVar
 
 from distprof.analysis.memory.report import MemoryReport, ProcessUsage
 from distprof.analysis.speed.figures import CollectiveTotal, GpuGap, GpuTime, StepParts, Total
+from distprof.analysis.speed.latency_figures import Latency
+from distprof.analysis.speed.layer_figures import Layer
 from distprof.analysis.speed.report import Report
 from distprof.reporters import memory, wording
+from distprof.reporters.kernel_names import short_names
 from distprof.reporters.page.step_grid import RankMeans
 from distprof.reporters.report.memory import growth_per_step, largest_peaks, parts_of_peak
 from distprof.reporters.report.text import scope_of, step_figures
@@ -22,6 +25,7 @@ Table = dict[str, Any]  # As assets/table.js reads it.
 Unit = Literal["text", "index", "moment", "seconds", "count", "bytes", "rate", "percent"]
 
 ROWS_PER_COLUMN = 100
+LAYERS, LATENCIES, KERNELS = "Layers", "Percentiles", "Kernels"  # Findings lead to their rows.
 _NOT_SIZES = ("text", "index", "moment")
 
 
@@ -57,7 +61,7 @@ _GPUS: list[Column[GpuTime]] = [
     Column("Kernels", "count", lambda gpu: gpu.kernels),
     Column("Idle", "percent", lambda gpu: gpu.idle_percent),
     Column("Compute", "percent", lambda gpu: gpu.compute_percent),
-    Column("Other", "percent", lambda gpu: gpu.other_percent),
+    Column("Comm. and copies", "percent", lambda gpu: gpu.other_percent),
     Column("Overlap", "percent", lambda gpu: gpu.overlap_percent),
 ]
 _GAPS: list[Column[tuple[int, GpuGap]]] = [
@@ -68,14 +72,29 @@ _GAPS: list[Column[tuple[int, GpuGap]]] = [
 ]
 
 
-def tables_of(report: Report, ranks: Sequence[RankMeans]) -> list[Table]:
-    tables = [_steps(report, ranks), *_functions(report), _collectives(report), *_gpus(report)]
+def tables_of(report: Report, ranks: Sequence[RankMeans], has_gpu: bool = False) -> list[Table]:
+    tables = [_steps(report, ranks, has_gpu), _latencies(report), _layers(report, has_gpu)]
+    tables += [*_functions(report, has_gpu), _kernels(report), _collectives(report), *_gpus(report)]
     tables += _memory(report.memory)
     return [table for table in tables if table["rows"]]
 
 
-def _steps(report: Report, ranks: Sequence[RankMeans]) -> Table:
-    note = "Steady steps."
+def about_parts(has_gpu: bool) -> str:
+    whose = (
+        "While the GPU works, the time goes to the part that launched that work, so a part differs "
+        "from the host's time in the flame graph. "
+    )
+    return whose * has_gpu + "Other is the rest of a step, distprof's own time included."
+
+
+def layer_name(layer: Layer) -> str:
+    return (
+        layer.name if layer.class_name in ("", layer.name) else f"{layer.name} ({layer.class_name})"
+    )
+
+
+def _steps(report: Report, ranks: Sequence[RankMeans], has_gpu: bool) -> Table:
+    note = f"A mean steady step. {about_parts(has_gpu)}"
     if len(ranks) > 1:
         note += " The rank with the least communication is the one that the others wait for."
     table = _table("Steps", note, _STEPS, ranks, "Communication", is_of_ranks=True)
@@ -84,22 +103,43 @@ def _steps(report: Report, ranks: Sequence[RankMeans]) -> Table:
     return table | {"isDescending": False}
 
 
-def _functions(report: Report) -> list[Table]:
-    is_steady = bool(report.steady_steps)
+def _latencies(report: Report) -> Table:
+    columns: list[Column[Latency]] = [
+        Column("Count", "count", lambda each: each.count),
+        Column("p50", "seconds", lambda each: each.p50_seconds),
+        Column("p99", "seconds", lambda each: each.p99_seconds),
+        Column("Slowest", "seconds", lambda each: each.max_seconds),
+        Column("Of", "text", lambda each: each.name),
+    ]
+    note = "How long each takes. Half take at most p50, and 99 in 100 at most p99."
+    return _table(LATENCIES, note, columns, report.diagnosis.latencies, "p99")
 
+
+def _layers(report: Report, has_gpu: bool) -> Table:
+    def shapes(layer: Layer) -> list[str]:
+        return [f"{wording.duration(seconds * 1e9)} in {name}" for name, seconds in layer.shapes]
+
+    columns: list[Column[Layer]] = [
+        Column("Self", "seconds", lambda each: each.self_seconds),
+        Column("Forward", "seconds", lambda each: each.forward_seconds),
+        Column("Backward", "seconds", lambda each: each.backward_seconds),
+        Column("Layer", "text", layer_name),
+    ]
+    layers = report.diagnosis.layers
+    note = "In a mean steady step. Self leaves out the layers inside each."
+    note += " Open a layer for its costliest shapes." * any(each.shapes for each in layers)
+    return _table(LAYERS, note, columns, layers, "Self", details=shapes)
+
+
+def _functions(report: Report, has_gpu: bool) -> list[Table]:
     def table(title: str, note: str, subject: str, totals: Iterable[Total], order: str) -> Table:
-        columns: list[Column[Total]] = [
-            Column("Self", "seconds", lambda each: each.times(is_steady).busy_seconds),
-            Column("Total", "seconds", lambda each: each.times(is_steady).total_seconds),
-            Column("Calls", "count", lambda each: each.times(is_steady).calls),
-            Column(subject, "text", lambda each: each.name),
-        ]
-        timed = [each for each in totals if each.times(is_steady).total_seconds]
-        return _table(title, note, columns, timed, order)
+        columns = [*_time_columns(report), Column[Total](subject, "text", lambda each: each.name)]
+        return _table(title, note, columns, _timed(report, totals), order)
 
-    of_functions, of_operators, of_kernels = (
-        f"In {scope_of(report, steps)}, summed over all processes and threads."
-        for steps in (report.steady_steps, report.operator_steps, report.kernel_steps)
+    start = "The host's time in" if has_gpu else "In"
+    of_functions, of_operators = (
+        f"{start} {scope_of(report, steps)}, summed over all processes and threads."
+        for steps in (report.steady_steps, report.operator_steps)
     )
     of_functions += " Self time leaves out idle waits."
     own = report.own_function_totals
@@ -107,8 +147,34 @@ def _functions(report: Report) -> list[Table]:
         table("Functions", of_functions, "Function", report.functions, "Self"),
         table("The program's functions", of_functions, "Function", own, "Total"),
         table("Operators", of_operators, "Operator", report.operators, "Self"),
-        table("Kernels", of_kernels, "Kernel", report.kernels, "Self"),
     ]
+
+
+def _kernels(report: Report) -> Table:
+    short = short_names(each.name for each in report.kernels)
+
+    def full_name(kernel: Total) -> list[str]:
+        return [kernel.name] * (short[kernel.name] != kernel.name)
+
+    kernels = _timed(report, report.kernels)
+    columns = [*_time_columns(report), Column[Total]("Kernel", "text", lambda e: short[e.name])]
+    scope = scope_of(report, report.kernel_steps)
+    note = f"The GPU's time in {scope}, summed over all streams and ranks."
+    note += " Open a kernel for its full name." * any(map(full_name, kernels))
+    return _table(KERNELS, note, columns, kernels, "Self", details=full_name)
+
+
+def _time_columns(report: Report) -> list[Column[Total]]:
+    is_steady = bool(report.steady_steps)
+    return [
+        Column("Self", "seconds", lambda each: each.times(is_steady).busy_seconds),
+        Column("Total", "seconds", lambda each: each.times(is_steady).total_seconds),
+        Column("Calls", "count", lambda each: each.times(is_steady).calls),
+    ]
+
+
+def _timed(report: Report, totals: Iterable[Total]) -> list[Total]:
+    return [each for each in totals if each.times(bool(report.steady_steps)).total_seconds]
 
 
 def _collectives(report: Report) -> Table:
@@ -117,7 +183,10 @@ def _collectives(report: Report) -> Table:
 
 
 def _gpus(report: Report) -> list[Table]:
-    note = "From first work to last. Overlap is the share of communication that ran during compute."
+    note = (
+        "From first work to last. Communication and copies count only while nothing computes. "
+        "Overlap is the share of communication that ran during compute."
+    )
     gaps = [(gpu.rank, gap) for gpu in report.gpus for gap in gpu.longest_gaps]
     return [
         _table("GPU time", note, _GPUS, report.gpus, "Idle", is_of_ranks=True),
@@ -153,6 +222,7 @@ def _table(
     rows: Sequence[Row],
     sort_label: str,
     is_of_ranks: bool = False,
+    details: Callable[[Row], list[str]] = lambda row: [],
 ) -> Table:
     """It keeps the largest of each column, so that the top rows are right in any order.
 
@@ -171,6 +241,7 @@ def _table(
         "sortColumn": [column.label for column in columns].index(sort_label),
         "isDescending": True,
         "rows": [[column.cell(rows[index]) for column in columns] for index in sorted(kept)],
+        "details": [details(rows[index]) for index in sorted(kept)],
         "rowsInAll": len(rows),
         "footer": None,
     }

@@ -115,7 +115,7 @@ function rankBars(grid) {
   return [element("h3", `The mean steady step, by rank${isCut ? `: ${which}` : ""}`), chart];
 }
 
-function breakdownSection(grid) {
+function breakdownSection(grid, aboutParts) {
   const steps = stepBars(grid);
   // The parts of a binned cell come from different steps, so they do not add up to one.
   const hasOwnSteps = grid.ranks.length > 1 && grid.ranksPerRow === 1 && grid.stepsPerColumn === 1;
@@ -125,6 +125,7 @@ function breakdownSection(grid) {
   return section(
     "Step breakdown",
     hasOwnSteps ? [element("label", "Steps of", select)] : [],
+    element("p.note", aboutParts),
     steps.chart,
     element("div.foot", steps.note, legend),
     rankBars(grid),

@@ -71,6 +71,8 @@ function hideTooltip() {
   tooltip.hidden = true;
 }
 
+addEventListener("resize", hideTooltip); // Its mark has moved.
+
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 // Gives a chart's marks tooltips, by pointer and by keyboard. The chart is one stop for Tab, and
@@ -78,10 +80,13 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 function explorable(chart, label, marks) {
   withAttributes(chart, { tabindex: 0, role: "group", "aria-label": `${label}. Use the arrow keys.` });
   const current = () => chart.querySelector(".current");
+  const startAt = (mark) => {
+    current()?.classList.remove("current");
+    mark?.classList.add("current");
+  };
   const moveTo = (mark) => {
     if (!mark) return;
-    current()?.classList.remove("current");
-    mark.classList.add("current");
+    startAt(mark);
     mark.scrollIntoView({ block: "nearest" });
     const box = mark.getBoundingClientRect();
     showTooltip(marks.describe(mark), box.left, box.top, box.bottom);
@@ -104,5 +109,5 @@ function explorable(chart, label, marks) {
     event.preventDefault();
     moveTo(current() ? marks.beside(current(), ...ARROWS[event.key]) : marks.first());
   });
-  return { current, moveTo };
+  return { current, moveTo, startAt };
 }

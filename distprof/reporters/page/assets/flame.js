@@ -2,8 +2,6 @@
 
 const FRAME_HEIGHT = 19;
 const NARROWEST_SHARE = 0.001;
-const NARROWEST_LABEL = 34;
-const FOLDED_KINDS = ["torch", "library", "wait"];
 const FRAME_KINDS = {
   program: "the program",
   torch: "torch",
@@ -12,54 +10,11 @@ const FRAME_KINDS = {
   wait: "waiting",
 };
 
-// Each frame comes after its parent, so no walk here needs recursion. Folding keeps the call that
-// enters a library and drops those within it, which may bring calls of one function together.
-function framesOf(graph, names, hasIdle, isFolded) {
-  const [frames, places] = [[], []];
-  for (const [parentIndex, nameIndex, total, busy] of graph.frames) {
-    const [[name, kind], parent] = [names[nameIndex], places[parentIndex]];
-    if (isFolded && FOLDED_KINDS.includes(kind) && kind === parent.kind) {
-      places.push(parent);
-      continue;
-    }
-    let frame = isFolded && parent?.children.find((child) => child.nameIndex === nameIndex);
-    if (!frame) {
-      const depth = parent ? parent.depth + 1 : 0;
-      frame = { name, nameIndex, kind, parent, depth, time: 0, start: 0, children: [] };
-      parent?.children.push(frame);
-      frames.push(frame);
-    }
-    frame.time += hasIdle ? total : busy;
-    places.push(frame);
-  }
-  for (const frame of frames) {
-    const isLater = (child) => child.name !== "main process";
-    frame.children.sort((a, b) => isLater(a) - isLater(b) || b.time - a.time);
-    let start = frame.start;
-    for (const child of frame.children) {
-      child.start = start;
-      start += child.time;
-    }
-  }
-  return frames;
-}
-
-// Marks the frames that match, and returns their time, with nested ones counted once.
-function searchFrames(frames, query) {
-  let time = 0;
-  for (const frame of frames) {
-    frame.isMatch = query !== "" && frame.name.toLowerCase().includes(query.toLowerCase());
-    frame.isInMatch = Boolean(frame.parent?.isMatch || frame.parent?.isInMatch);
-    if (frame.isMatch && !frame.isInMatch) time += frame.time;
-  }
-  return time;
-}
-
 function flameSection(content) {
   const { graphs, names } = content.flames;
   if (!graphs.length) {
     const why = "No calls were recorded after start-up. In standby mode, there are none until a capture.";
-    return { root: section("Flame graph", [], element("p", why)), has: () => false };
+    return { root: section("Flame graph", [], element("p", why)) };
   }
   const canvas = element("div.frames");
   const chart = element("div.flame", canvas);
@@ -67,30 +22,37 @@ function flameSection(content) {
   const search = withAttributes(element("input"), {
     type: "search",
     placeholder: "Search functions",
-    "aria-label": "Search functions",
+    "aria-label": "Search functions. Put a whole name in quotes.",
   });
   const idle = withAttributes(element("input"), { type: "checkbox" });
   const fold = withAttributes(element("input"), { type: "checkbox" });
   const select = choice(graphs.map((graph, index) => [index, graph.name]), load);
-  const reset = button("Reset zoom", () => zoomTo(frames[0]));
+  const reset = button("Reset zoom", () => {
+    zoomTo(frames[0]);
+    chart.focus({ preventScroll: true }); // A disabled button would drop the focus.
+  });
   let frames, zoomed, marks;
+  let zoomPath = []; // It outlasts folding and a change of rank, which make new frames.
   const frameOf = new WeakMap();
+  const graph = () => graphs[select.value];
 
   function load() {
-    frames = framesOf(graphs[select.value], names, idle.checked, fold.checked);
-    zoomTo(frames[0]);
-  }
-
-  function zoomTo(frame) {
-    zoomed = frame;
-    reset.disabled = frame === frames[0];
-    hideTooltip();
+    const made = framesOf(graph(), names, idle.checked, fold.checked);
+    [frames, zoomed] = [made.frames, made.places[rowAlong(graph(), zoomPath)]];
+    while (!zoomed.time && zoomed.parent) zoomed = zoomed.parent;
     draw();
   }
 
-  function markOf(frame, left, width) {
-    const hasRoom = width * Math.min(innerWidth, 1200) >= NARROWEST_LABEL;
-    const mark = element(`div.mark.${frame.kind}`, hasRoom ? frame.name : "");
+  function zoomTo(frame) {
+    [zoomed, zoomPath] = [frame, pathTo(graph(), frame.row)];
+    draw();
+  }
+
+  // Whether its label has room is left to the styles, which follow the window's width.
+  function markOf(frame) {
+    const shares = [frame.start - zoomed.start, frame.time].map((time) => time / zoomed.time);
+    const [left, width] = frame.depth > zoomed.depth ? shares : [0, 1];
+    const mark = element(`div.mark.${frame.kind}`, element("span", frame.name));
     mark.classList.toggle("is-match", frame.isMatch);
     mark.classList.toggle("is-above", frame.depth < zoomed.depth);
     Object.assign(mark.style, { left: percent(left), width: percent(width) });
@@ -100,32 +62,47 @@ function flameSection(content) {
   }
 
   function draw() {
-    const matched = searchFrames(frames, search.value);
-    marks = new Map();
-    for (let frame = zoomed; frame; frame = frame.parent) marks.set(frame, markOf(frame, 0, 1));
+    const shown = new Set();
+    for (let frame = zoomed; frame; frame = frame.parent) shown.add(frame);
     for (const frame of frames) {
-      const width = frame.time / zoomed.time;
-      if (frame.depth > zoomed.depth && marks.has(frame.parent) && width >= NARROWEST_SHARE) {
-        marks.set(frame, markOf(frame, (frame.start - zoomed.start) / zoomed.time, width));
-      }
+      const isWide = frame.time / zoomed.time >= NARROWEST_SHARE;
+      if (frame.depth > zoomed.depth && shown.has(frame.parent) && isWide) shown.add(frame);
     }
-    const depth = Math.max(...[...marks.keys()].map((frame) => frame.depth));
+    const matched = searchFrames(frames, matcherOf(search.value), zoomed, (frame) => shown.has(frame));
+    marks = new Map([...shown].map((frame) => [frame, markOf(frame)]));
+    const depth = Math.max(...[...shown].map((frame) => frame.depth));
     canvas.style.height = `${(depth + 1) * FRAME_HEIGHT}px`;
     canvas.replaceChildren(...marks.values());
     chart.classList.toggle("has-search", search.value !== "");
-    if (!search.value) status.textContent = "Click a frame to zoom, or use the arrows and Enter.";
-    else if (!matched) status.textContent = "Nothing matches.";
-    else status.textContent = `Matches take ${timeAndShare(matched)} of ${frames[0].name}.`;
+    reset.disabled = zoomed === frames[0];
+    hideTooltip();
+    const hint = "Click a frame to zoom, or use the arrows and Enter.";
+    status.textContent = search.value ? aboutMatches(matched) : hint;
   }
 
-  function timeAndShare(time) {
-    return `${formatMicroseconds(time)} (${formatShare(time / (frames[0].time || 1))})`;
+  function aboutMatches({ within, undrawn, outside }) {
+    if (within) {
+      const narrow = undrawn ? ` Of that, ${formatMicroseconds(undrawn)} is too narrow to draw.` : "";
+      const rest = outside > 0 ? ` Another ${formatMicroseconds(outside)} is outside this zoom.` : "";
+      return `Matches take ${timeAndShare(within, zoomed)} of ${zoomed.name}.${narrow}${rest}`;
+    }
+    if (outside) return `Nothing matches in this zoom. Matches take ${formatMicroseconds(outside)} outside it.`;
+    const matches = matcherOf(search.value);
+    const hidden = graph().frames.filter(([, name, total]) => total && matches(names[name][0]));
+    if (!hidden.length) return "Nothing matches.";
+    const isFolded = idle.checked || hidden.some(([, , , busy]) => busy);
+    return isFolded ? "The matches are in folded libraries." : "The matches are in idle threads.";
+  }
+
+  function timeAndShare(time, whole = frames[0]) {
+    return `${formatMicroseconds(time)} (${formatShare(time / (whole.time || 1))})`;
   }
 
   function describe(mark) {
     const frame = frameOf.get(mark);
     const own = Math.max(frame.time - sum(frame.children.map((child) => child.time)), 0);
-    const rows = [["total", timeAndShare(frame.time)]];
+    const rows = [[content.hasGpu ? "total on the host" : "total", timeAndShare(frame.time)]];
+    if (graph().steps) rows.push(["in a mean step", formatMicroseconds(frame.time / graph().steps)]);
     if (frame.kind !== "group") rows.push(["outside the frames below", timeAndShare(own)]);
     return [element("b", frame.name), figures(rows)];
   }
@@ -142,6 +119,7 @@ function flameSection(content) {
     const matches = [...marks.keys()].filter((frame) => frame.isMatch);
     const widest = matches.sort((a, b) => b.time - a.time)[0];
     if (widest) chart.scrollTop = widest.depth * FRAME_HEIGHT - chart.clientHeight * 0.7;
+    return marks.get(widest);
   }
 
   const cursor = explorable(chart, "Flame graph", {
@@ -150,7 +128,8 @@ function flameSection(content) {
     first: () => marks.get(zoomed),
   });
   chart.addEventListener("click", (event) => {
-    if (frameOf.has(event.target)) zoomTo(frameOf.get(event.target));
+    const frame = frameOf.get(event.target.closest(".mark"));
+    if (frame) zoomTo(frame);
   });
   chart.addEventListener("keydown", (event) => {
     const target = { Enter: frameOf.get(cursor.current()), Escape: frames[0] }[event.key];
@@ -169,6 +148,11 @@ function flameSection(content) {
   const scope = content.steadySteps ? "in steady steps" : "after start-up";
   const limit = content.ranks > graphs.length && graphs.length > 1;
   const some = `${graphs.length} of ${formatCount(content.ranks)} ranks are here: those in findings, the busiest, and the least busy.`;
+  const ahead =
+    "The host runs ahead of the GPU, so this is the time to launch work and to wait for it. " +
+    "The parts of a step have the GPU's time instead. ";
+  const whose = content.hasGpu ? "The host's time" : "Time";
+  const about = `${whose} ${scope}, summed over ${content.steadySteps ? "steps, " : ""}threads and workers. `;
   const legend = Object.entries(FRAME_KINDS).map(([kind, label]) => swatched(kind, label));
   const root = section(
     "Flame graph",
@@ -179,24 +163,25 @@ function flameSection(content) {
       element("label", idle, "Idle threads"),
       reset,
     ],
-    element("p.note", `Time ${scope}, summed over threads and workers. `, limit ? some : null),
+    element("p.note", about, content.hasGpu ? ahead : null, limit ? some : null),
     chart,
     element("div.foot", status, element("div.legend", legend)),
   );
-  const graphOf = (finding) => graphs.findIndex((graph) => graph.rank === finding.rank);
-  return {
+  const evidenceOf = (calls) => ({
     root,
-    has: (finding) => graphOf(finding) >= 0,
-    show(finding) {
-      select.value = graphOf(finding);
-      search.value = finding.function ?? "";
-      fold.checked = false;
+    show() {
+      [select.value, fold.checked, zoomPath] = [calls.graph, false, []];
+      search.value = calls.function ? `"${calls.function}"` : "";
       load();
       // The cause may itself be a wait.
-      if (search.value && !idle.checked && !chart.querySelector(".is-match")) idle.click();
-      revealWidestMatch();
-      root.scrollIntoView();
-      search.focus({ preventScroll: true });
+      if (calls.function && !idle.checked && !chart.querySelector(".is-match")) idle.click();
+      cursor.startAt(revealWidestMatch());
+      return chart;
     },
-  };
+    hide() {
+      search.value = "";
+      zoomTo(frames[0]);
+    },
+  });
+  return { root, evidenceOf };
 }

@@ -3,6 +3,7 @@
 const SHADES = 9;
 const MEASURE_LABELS = { busy: "time outside communication", length: "step length" };
 const MOST_ROW_LABELS = 16;
+const LABEL_HEIGHT = 13;
 
 // Noise must stay pale, and one spike must not wash out the rest. So the colours span at least a
 // quarter of a usual step, and more than a whole one only if many cells need it.
@@ -21,6 +22,7 @@ function heatScale(grid, measure) {
 function heatMapSection(grid) {
   const rowCount = grid.measures.busy.cells.length;
   const isBinned = grid.ranksPerRow > 1 || grid.stepsPerColumn > 1;
+  const rowHeight = clamp(Math.floor(384 / rowCount), 6, 36);
   const chart = element("div.heat-map");
   const legend = element("div.legend");
   const note = element("p.note");
@@ -30,9 +32,26 @@ function heatMapSection(grid) {
   const label = () => MEASURE_LABELS[key] ?? key;
   const namesIn = (row) => grid.ranks.slice(row * grid.ranksPerRow, (row + 1) * grid.ranksPerRow);
 
-  function rowName(row) {
-    const names = namesIn(row);
+  function rowName(first, last = first) {
+    const names = grid.ranks.slice(first * grid.ranksPerRow, (last + 1) * grid.ranksPerRow);
     return names.length > 1 ? `${names[0]}–${names.at(-1).replace(/^rank /, "")}` : names[0];
+  }
+
+  // Marked rows come first. Those too close for a label each share one.
+  function rowLabels(marked) {
+    const [labels, apart] = [new Map(), Math.ceil(LABEL_HEIGHT / rowHeight)];
+    const hasRoom = (row) => [...labels.keys()].every((other) => Math.abs(other - row) >= apart);
+    for (const row of marked) {
+      if (!hasRoom(row)) continue;
+      const near = marked.filter((other) => other >= row && other < row + apart);
+      const isRun = near.at(-1) - row < near.length;
+      const listed = near.map((each) => rowName(each)).join(", ").replaceAll(", rank ", ", ");
+      labels.set(row, element("b", isRun ? rowName(row, near.at(-1)) : listed));
+    }
+    for (let row = 0; row < rowCount; row += Math.ceil(rowCount / MOST_ROW_LABELS)) {
+      if (hasRoom(row)) labels.set(row, rowName(row));
+    }
+    return labels;
   }
 
   function worstOf(row, column) {
@@ -105,10 +124,7 @@ function heatMapSection(grid) {
         markOf(time, row, column, scale),
       ),
     );
-    const labelEvery = Math.ceil(rowCount / MOST_ROW_LABELS);
-    const rows = marks.map((own, row) =>
-      stepRow(grid, row % labelEvery ? "" : rowName(row), own.slice(0, -1), own.at(-1)),
-    );
+    const rows = marks.map((own) => stepRow(grid, "", own.slice(0, -1), own.at(-1)));
     chart.replaceChildren(...rows, stepAxis(grid, "mean"));
     const shades = Array.from({ length: SHADES }, (_, shade) => element(`i.heat-${shade}`));
     const high = formatMicroseconds(scale.high) + (scale.most > scale.high ? " or more" : "");
@@ -123,6 +139,10 @@ function heatMapSection(grid) {
   function drawHighlight() {
     const [rows, columns] = [new Set(finding?.rows), new Set(finding?.columns)];
     chart.classList.toggle("has-highlight", finding !== null);
+    const labels = rowLabels([...rows]);
+    chart.querySelectorAll(".step-row:not(.axis) .row-label").forEach((label, row) => {
+      label.replaceChildren(labels.get(row) ?? "");
+    });
     marks.forEach((own, row) =>
       own.forEach((mark, column) => {
         mark.classList.toggle("in-steps", columns.has(column));
@@ -131,12 +151,12 @@ function heatMapSection(grid) {
     );
   }
 
-  explorable(chart, "Heat map of ranks by steps", {
+  const cursor = explorable(chart, "Heat map of ranks by steps", {
     describe,
     first: () => marks[0][0],
     beside: (mark, right, down) => marks[places.get(mark)[0] + down]?.[places.get(mark)[1] + right],
   });
-  chart.style.setProperty("--row-height", `${clamp(Math.floor(384 / rowCount), 6, 36)}px`);
+  chart.style.setProperty("--row-height", `${rowHeight}px`);
   chart.classList.toggle("is-coarse", grid.columns.length <= 60 && rowCount <= 32);
   const measures = Object.keys(grid.measures).map((name) => [name, MEASURE_LABELS[name] ?? name]);
   const select = choice(measures, (name) => {
@@ -146,12 +166,18 @@ function heatMapSection(grid) {
   draw();
   const controls = [element("label", "Colour by", select)];
   const root = section("Ranks by step", controls, chart, element("div.foot", note, legend));
-  return {
+  const evidenceOf = (steps) => ({
     root,
-    highlight(shown) {
-      finding = shown;
+    show() {
+      finding = steps;
       drawHighlight();
-      if (shown) root.scrollIntoView({ block: "nearest" });
+      cursor.startAt(chart.querySelector(".blamed"));
+      return chart;
     },
-  };
+    hide() {
+      finding = null;
+      drawHighlight();
+    },
+  });
+  return { root, evidenceOf };
 }

@@ -15,18 +15,20 @@ function summaryOf({ ranks, seconds, steadySteps, steadySeconds, warmUpSeconds }
 function drawPage(content) {
   const heatMap = content.grid && heatMapSection(content.grid);
   const flame = flameSection(content);
+  const memory = content.memory.length ? memorySection(content.memory) : null;
+  const tables = new Map(content.tables.map((table) => [table.title, tableSection(table)]));
   const noSteps =
     "No steps were recorded. An optimizer's step ends one, and so does distprof.step(). " +
     "In torch.profiler's traces, its own step() does.";
   const sections = [
-    findingsSection(content, heatMap, flame),
+    findingsSection(content, { heatMap, flame, memory, tables }),
     ...(content.pipeline ? [pipelineSection(content.pipeline, content.grid)] : []),
     ...(heatMap
-      ? [heatMap.root, breakdownSection(content.grid)]
+      ? [heatMap.root, breakdownSection(content.grid, content.aboutParts)]
       : [section("Steps", [], element("p", noSteps))]),
-    ...(content.memory.length ? [memorySection(content.memory)] : []),
+    ...(memory ? [memory] : []),
     flame.root,
-    ...content.tables.map(tableSection),
+    ...[...tables.values()].map((table) => table.root),
   ];
   const links = sections.map((each) =>
     withAttributes(element("a", each.querySelector("h2").textContent), { href: `#${each.id}` }),
