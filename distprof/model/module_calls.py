@@ -47,7 +47,8 @@ class ModuleCalls(NamedTuple):
 def module_calls(part: Part, forwards: Integers) -> ModuleCalls | None:
     """`forwards` are the stretches in which a model ran, by their start."""
     if isinstance(part, RecordedPart):
-        found = _recorded(part) if _has_marks(part, forwards) else None
+        may_have = part.stream.has_operators or _has_marks(part, forwards)  # log_torch marks them.
+        found = _recorded(part) if may_have else None
     else:
         assert isinstance(part, JsonPart)
         found = _exported(part) if part.is_ours else _of_torch(part)

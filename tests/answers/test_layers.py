@@ -196,16 +196,14 @@ def runs(tmp_path_factory):
         PRELUDE
         + """
 from concurrent.futures import ThreadPoolExecutor
-layer_faults.train("linear", 1)
+from support import simulated_kineto as gpu
+layer_faults.train("checkpointed", 1)  # Its imports would be most of a trace.
 with Tracer("operators.json", log_torch=True, record_shapes=True):
     layer_faults.train("large_head", 4)
 with Tracer("modules.json", with_modules=True):
     layer_faults.train("transformer", 3)
 with Tracer("plain.json"):
     layer_faults.train("transformer", 3)
-with torch.profiler.profile(with_stack=True) as profile:
-    layer_faults.train("checkpointed", 1)
-profile.export_chrome_trace("torch.json")
 
 backward, pool = torch.Tensor.backward, ThreadPoolExecutor(1)
 torch.Tensor.backward = lambda loss: pool.submit(backward, loss).result()
@@ -213,7 +211,6 @@ for name in ("checkpointed", "reentrant"):
     with Tracer(f"{name}.json", log_torch=True):
         layer_faults.train(name, 3)
 
-from support import simulated_kineto as gpu
 class Launch(torch.autograd.Function):
     forward = staticmethod(lambda context, x: (gpu.launch(), x.clone())[1])
     backward = staticmethod(lambda context, x: (gpu.launch(), gpu.launch(), x)[2])
@@ -228,6 +225,11 @@ with Tracer("gpu.json", log_torch=True):
     for _ in range(4):
         model(torch.ones(2)).sum().backward()
         optimizer.step()
+
+torch.Tensor.backward = backward
+with torch.profiler.profile(with_stack=True) as profile:
+    layer_faults.train("checkpointed", 1)
+profile.export_chrome_trace("torch.json")
 """
     )
     yield workspace
@@ -269,7 +271,7 @@ def test_real_runs(runs, monkeypatch):
 
     on_gpu = layers_in(runs / "gpu.distprof")
     assert passes_of(on_gpu["1"]) == (5, 10)
-    assert on_gpu["0"]["self_seconds"] == 0
+    assert passes_of(on_gpu["0"]) == (0, 0)
 
     job = Job(Trace.read([runs / "operators.distprof"]))
     assert len(pickle.dumps(list(measure(job, job.leaders[0])))) < 30_000

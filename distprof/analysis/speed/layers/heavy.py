@@ -45,11 +45,12 @@ def heavy_layer(ranks: Sequence[Sequence[Measured]], has_steps: bool) -> Heavy |
 
 
 def _judged(key: Key, ranks: Sequence[Sequence[Measured]], has_steps: bool) -> Heavy | None:
-    rows = rows_of(ranks, has_steps)
+    # What DDP and the like do around a model is no part of it.
+    rows = {k: v for k, v in rows_of(ranks, has_steps).items() if k.class_name not in WRAPPERS}
     parents = {each.parent for each in rows.values()}
     leaves = [each for each, layer in rows.items() if layer.name not in parents]
     count = sum(not _LIGHT.search(each.class_name) for each in leaves)
-    if count < _FEWEST_LEAVES or key not in rows or key.class_name in WRAPPERS:
+    if count < _FEWEST_LEAVES or key not in rows:
         return None
     layer, model_seconds = rows[key], sum(each.self_seconds for each in rows.values())
     output = _output_among(leaves, ranks[0][-1])

@@ -52,12 +52,16 @@ class Slices:
         # What each follows to its layer: a node's maker, and otherwise its parent.
         self._links = self.parents.copy()
         self._links[self.is_node] = self._makers()
-        self._pass_over_recomputation()
+        callers = self._callers_of_recomputation()
+        is_forward = (self._numbers >= 0) & (self._counters <= 0) & ~self.is_node
+        is_again = is_forward & (picked(callers, self.parents) >= 0)
+        self._links[is_again] = callers[self.parents[is_again]]
         self.calls = nearest(self._links, self.is_call)  # A row, or -1 outside the model.
         is_outermost = ~self.is_call & np.append(self.is_call, False)[self._links] & ~self.is_node
         # The operator that the layer called, which answers for its backward too.
         outermost = nearest(self._links, is_outermost | self.is_call)
         self.causes = np.where(self.is_call[outermost], -1, outermost)
+        self.calls[callers >= 0], self.causes[callers >= 0] = callers[callers >= 0], -1
 
     @property
     def is_untied(self) -> Mask:
@@ -91,19 +95,15 @@ class Slices:
         follows &= np.diff(self.threads[nodes], prepend=-1) == 0
         return np.where(follows, np.roll(nodes, 1), makers)
 
-    def _pass_over_recomputation(self) -> None:
-        """A checkpointed function runs again in whichever node first needs a value from it.
+    def _callers_of_recomputation(self) -> Integers:
+        """For each slice in which modules run again, a call of their caller in forward, or -1.
 
-        Its modules are charged for themselves. Its other operators belong to their caller.
+        A checkpointed function runs in whichever node first needs a value from it. Its modules are
+        charged for themselves, and the rest of it is their caller's, not that node's layer's.
         """
         again = np.flatnonzero(self.is_call & self._is_in_node)
         first = np.flatnonzero(self.is_call & ~self.is_backward)
-        if not (len(again) and len(first)):
-            return
-        callers = np.full(self.modules.max() + 1, -1)
-        callers[self.modules[first]] = self.callers[first]
-        by_holder = np.full(len(self.parents) + 1, -1)
-        by_holder[self.parents[again]] = callers[self.modules[again]]
-        is_again = (self._numbers >= 0) & (self._counters <= 0) & self._is_in_node & ~self.is_node
-        is_again &= by_holder[self.parents] >= 0
-        self._links[is_again] = by_holder[self.parents[is_again]]
+        by_module, found = np.full(self.modules.max() + 1, -1), np.full(len(self.parents), -1)
+        by_module[self.modules[first]] = self.callers[first]
+        found[self.parents[again]] = by_module[self.modules[again]]
+        return found
