@@ -37,6 +37,8 @@ _OTHERS = {
     "watch": 9,
     "load": 5,
     "blame": 2,
+    "causes": 2,
+    "beside-traceml": 9,
     "replay": 1,
     "overhead": 9,
     "timed-checks": 3,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from distprof.analysis.speed.changes import compare
+from distprof.analysis.speed.run_costs import Run
 from distprof.cli.flags import Parser, checked
 from distprof.cli.report import analyse
 from distprof.common import messages, option_values, portable_json
@@ -12,9 +13,7 @@ from distprof.common.errors import InputError
 from distprof.reporters.diff import about_missing_steps, about_slowdown, diff_json, diff_lines
 
 _USAGE = "distprof diff BEFORE AFTER [--json] [--threshold PERCENT]"
-_DESCRIPTION = (
-    "Rank what got slower or faster in a step: functions, operators, kernels and collectives."
-)
+_DESCRIPTION = "Say why a step got slower or faster, and whether that is more than noise."
 _TOO_SLOW_STATUS = 3
 
 
@@ -35,10 +34,10 @@ def main(arguments: list[str]) -> int:
         help=f"exit with {_TOO_SLOW_STATUS} if a step got slower by more than this",
     )
     parsed = parser.parse(arguments)[1]
-    before, after = (analyse([path]).report for path in (parsed.before, parsed.after))
+    before, after = (Run(*analyse([path])[:2]) for path in (parsed.before, parsed.after))
     has_threshold = parsed.threshold is not None
-    if bool(before.steady_steps) != bool(after.steady_steps):
-        stepless = parsed.after if before.steady_steps else parsed.before
+    if bool(before.report.steady_steps) != bool(after.report.steady_steps):
+        stepless = parsed.after if before.report.steady_steps else parsed.before
         problem = about_missing_steps(stepless, has_threshold)
         if has_threshold:
             raise InputError(problem)

@@ -39,6 +39,10 @@ def size(size_bytes: float) -> str:
     return f"{size_bytes / 1e3:.1f} kB"
 
 
+def times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"
+
+
 def percent(share: float) -> str:
     return f"{min(share, 1):.0%}"
 

@@ -1,5 +1,6 @@
 """Each figure of a report covers what it says, and no more."""
 
+import itertools
 import json
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 from distprof.analysis.profile.job import Job
 from distprof.analysis.speed import call_trees, torch_coverage
 from distprof.analysis.speed.changes import compare
+from distprof.analysis.speed.run_costs import Run
 from distprof.cli.report import analyse
 from distprof.model.trace import Trace
 from distprof.readers.generated_code import is_generated
@@ -51,8 +53,10 @@ def test_the_flame_graph_keeps_only_the_waits_that_hold_up_training(tmp_path):
 
 
 def test_operators_are_averaged_over_the_steps_and_ranks_that_have_them(tmp_path):
+    numbers = itertools.count()
+
     def report_of(work_of):
-        return analyse([write_job(tmp_path / "a.json", work_of)]).report
+        return Run(*analyse([write_job(tmp_path / f"{next(numbers)}.json", work_of)])[:2])
 
     full = report_of(lambda *_: {"work aten::mm": 20})
     for has_events, steps in (
@@ -62,8 +66,8 @@ def test_operators_are_averaged_over_the_steps_and_ranks_that_have_them(tmp_path
         part = report_of(lambda *at, has=has_events: {"work" + " aten::mm" * has(*at): 20})
         assert compare(part, full).changes == ()
         title = f"Operators by self time in the {steps} of 10 steady steps that have torch's events"
-        assert title in report_lines(part)
-    assert "Operators by self time in steady steps" in report_lines(full)
+        assert title in report_lines(part.report)
+    assert "Operators by self time in steady steps" in report_lines(full.report)
     answer = compare(report_of(lambda *_: {"work": 20}), full)
     assert (answer.changes, answer.not_compared) == ((), ("operator",))
 

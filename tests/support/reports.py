@@ -1,6 +1,7 @@
 """The JSON of `distprof report` and `distprof diff`, without starting a process."""
 
 from distprof.analysis.speed.changes import compare
+from distprof.analysis.speed.run_costs import Run
 from distprof.cli.report import analyse
 from distprof.reporters.diff import diff_json
 from distprof.reporters.report.data import report_json
@@ -11,4 +12,4 @@ def read_report(inputs):
 
 
 def read_diff(before, after):
-    return diff_json(compare(analyse([before]).report, analyse([after]).report))
+    return diff_json(compare(*(Run(*analyse([path])[:2]) for path in (before, after))))

@@ -22,6 +22,10 @@ class Stage(enum.IntEnum):
     BACKWARD = 3
     OPTIMIZER = 4  # As in csrc/reader/aggregate/aggregate.h.
 
+    @property
+    def is_pass(self) -> bool:
+        return self in (Stage.FORWARD, Stage.BACKWARD)
+
 
 class State(enum.IntEnum):
     """What a library is doing for the program's innermost function."""
@@ -93,12 +97,16 @@ def _first_match(patterns: dict[K, str], text: str, default: K) -> K:
     return next((key for key, pattern in patterns.items() if re.match(pattern, text)), default)
 
 
+def text_of(function: Function) -> str:
+    return f"{function.short_file}:{function.qualified_name}"
+
+
 @functools.lru_cache(maxsize=1 << 16)  # Ranks have the same ones.
 def class_of(function: Function) -> bytes:
     """A FunctionClass of csrc/reader/aggregate/aggregate.h."""
     stage, state = Stage.OTHER, State.GC if function.category == "gc" else State.RUNNING
     if function.is_library and not state:
-        text = f"{function.short_file}:{function.qualified_name}"
+        text = text_of(function)
         stage, state = _first_match(_STAGES, text, stage), _first_match(_STATES, text, state)
     if function.is_distprofs:
         kind = _SKIPPED_WITH_CALLEES if function.hides_callees else _SKIPPED
@@ -114,6 +122,18 @@ def class_of(function: Function) -> bytes:
 
 
 classes_of = ByIdentity(class_of)
+
+
+def is_programs(function: Function, caller: Function | None) -> bool:
+    """Whether it takes the place of that one as the program's innermost function."""
+    kind = class_of(function)[0]
+    return kind == _OWN or (kind == _INSTALLED and not (caller and class_of(caller)[0] == _OWN))
+
+
+def class_marking(function: Function, is_marked: bool) -> bytes:
+    """For a second look, in which the marked functions alone count as the program's."""
+    kind, stage, _, _ = class_of(function)
+    return bytes((kind if kind >= _SKIPPED else _OWN if is_marked else _LIBRARY, stage, 0, 0))
 
 
 def class_within(function: Function, is_outer: bool, takes_any: bool) -> bytes:

@@ -22,9 +22,14 @@ from distprof.analysis.speed.findings import (
     InFunction,
     NoCallsRecorded,
     OnDevice,
+    Onset,
+    Setting,
+    SlowTransfers,
     Stall,
 )
 from distprof.analysis.speed.replayed import Replayed
+from distprof.analysis.speed.step_trends import rise_in
+from distprof.analysis.speed.suspects.growth import growth_of
 from distprof.analysis.speed.suspects.suspect import Suspect, is_in_turn
 from distprof.model import Function
 from distprof.model.arrays import Floats, Integers, Mask
@@ -41,6 +46,7 @@ _KINDS_OF_STALLS: dict[CauseKind, FindingKind] = {
     "logging": "logging",
 }
 _LARGE_PART, _SHARE_OF_ONE_KERNEL = 0.2, 0.6
+_FACTOR_OF_AN_ONSET = 3
 
 
 def finding_of(replayed: Replayed, suspect: Suspect, lost_ns: float) -> Finding:
@@ -53,19 +59,30 @@ def finding_of(replayed: Replayed, suspect: Suspect, lost_ns: float) -> Finding:
     worst, spared = places[0] if suspect.example is None else suspect.example, int(order[-1])
     columns = is_hit & (cells_ns[worst] > 0)
     is_own = graph.places_of(suspect.entries) == worst
-    cause = suspect.cause or cause_in(
-        replayed,
-        suspect.entries[is_own],
-        suspect.cut_ns[is_own],
-        (worst, columns),
-        (spared, columns) if not by_rank[spared] else (worst, ~columns),
+    usual = (spared, columns) if not by_rank[spared] else (worst, ~columns)
+    if trend := suspect.trend:
+        every = np.arange(len(columns))
+        columns, usual = np.isin(every, trend.after), (worst, np.isin(every, trend.before))
+    cause = suspect.cause or (
+        cause_in(replayed, suspect.entries[is_own], suspect.cut_ns[is_own], (worst, columns), usual)
+        if suspect.cut_ns[is_own].sum() >= by_rank[worst] / 2
+        else SlowTransfers("all_reduce")
     )
     count, in_turn = len(replayed.processes), is_in_turn(cells_ns)
     is_of_most = len(places) > count / 2 and cause.kind in _KINDS_OF_STALLS and not in_turn
     evidence: Evidence
-    if suspect.is_shared or is_of_most or (len(places) == count and cause.kind == "data"):
-        extent: Extent | None = "every rank" if len(places) == count else "most ranks"
-        extent = extent if len(places) > max(count / 2, 1) else None
+    extent: Extent | None = "every rank" if len(places) == count else "most ranks"
+    extent = extent if len(places) > max(count / 2, 1) else None
+    kind: FindingKind
+    if suspect.evidence:
+        evidence, places = replace(suspect.evidence, extent=extent), sorted(places)
+        is_setting = isinstance(evidence, Setting) and evidence.name != "graph_breaks"
+        kind = "setting" if is_setting else "host"
+    elif trend:
+        series = np.nan_to_num(graph.sums(suspect.entries)[worst])
+        kind, evidence = "growth", growth_of(replayed, series, trend, extent)
+        places = sorted(places)
+    elif suspect.is_shared or is_of_most or (len(places) == count and cause.kind == "data"):
         kind, evidence = (
             _KINDS_OF_STALLS.get(cause.kind, "stall"),
             Stall(replayed.step_count, extent),
@@ -77,8 +94,18 @@ def finding_of(replayed: Replayed, suspect: Suspect, lost_ns: float) -> Finding:
             int(is_hit.sum()) * (len(is_hit) > 1 or replayed.step_count),
             replayed.step_count or None,
             in_turn,
+            _onset_in(replayed, by_step),
         )
     return replayed.finding(kind, places, cause, evidence, lost_ns, is_hit)
+
+
+def _onset_in(replayed: Replayed, by_step: Floats) -> Onset | None:
+    rise = rise_in(by_step) if replayed.step_count else None
+    if rise and np.median(by_step[rise.after]) > _FACTOR_OF_AN_ONSET * np.median(
+        by_step[rise.before]
+    ):
+        return Onset(int(replayed.graph.numbers[rise.first]), rise.is_gradual)
+    return None
 
 
 def cause_in(

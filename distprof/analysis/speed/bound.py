@@ -9,7 +9,14 @@ from typing import Literal
 import numpy as np
 
 from distprof.analysis.replay.division import Parts
-from distprof.analysis.speed.findings import Cause, Finding, Stall
+from distprof.analysis.speed.findings import (
+    Cause,
+    Delay,
+    Finding,
+    HeavyStage,
+    Imbalance,
+    Recompiles,
+)
 from distprof.analysis.speed.idle_device import busiest_place
 from distprof.analysis.speed.replayed import Replayed
 
@@ -43,13 +50,15 @@ def bound_of(
     shares = Parts(*(means / max(means.sum() - parts.tracer * 1e9, 1)).tolist())
 
     # One late rank keeps only the others waiting, so the mean of the waits understates it.
-    delays = (f for f in findings if f.kind != "host" and not isinstance(f.evidence, Stall))
+    delays = (
+        f for f in findings if isinstance(f.evidence, Delay | HeavyStage | Imbalance | Recompiles)
+    )
     delay_share = max((f.lost_share for f in delays if len(ranks) > 1), default=0)
     delay_share = max(delay_share, hidden_share)
     # A host that leaves its GPU idle bounds nothing if another rank is slower still.
     host_share = shares.host
     if all(rank.has_kernels for rank in ranks):
-        kinds = "host", "gc", "logging", "checkpoint", "stall"
+        kinds = "host", "gc", "logging", "checkpoint", "stall", "setting", "growth"
         host_share = min(host_share, sum(f.lost_share for f in findings if f.kind in kinds))
     limits: dict[BoundBy, float] = {
         "input": shares.input,

@@ -1,100 +1,191 @@
-"""What got slower or faster between two reports."""
+"""What got slower or faster between two runs, why, and whether that is more than noise."""
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator
+import math
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
 from distprof.analysis.memory.changes import PeakChange, compare_peaks
-from distprof.analysis.speed.report import Report
+from distprof.analysis.speed.findings import Finding, Setting
+from distprof.analysis.speed.run_costs import Cost, Run, Subject, SubjectKind, lineless
 
-ChangeKind = Literal["function", "operator", "kernel", "collective"]
-
-_LINE = re.compile(r":\d+\)$")
 _LEAST_CHANGE_SECONDS = 1e-7
+_STANDARD_ERRORS, _LEAST_NOISE_SHARE = 3, 0.01
+_LEAST_SHARE_OF_CHANGE, _LEAST_SHARE_OF_STEP = 0.2, 0.02
+_FEWEST_ALIKE, _LEAST_SHARE_IF_ALIKE = 3, 0.03
+_NO_COST = Cost(0, 0)
 
 
-class Subject(NamedTuple):
-    kind: ChangeKind
-    name: str
-    group: str = ""  # A collective's, if both runs name theirs.
+@dataclass(frozen=True)
+class Times:
+    before_seconds: float
+    after_seconds: float
+    noise_seconds: float | None  # A change this large may be chance. None if it is not known.
+
+    @property
+    def more_seconds(self) -> float:
+        return self.after_seconds - self.before_seconds
+
+    @property
+    def is_noise(self) -> bool:
+        return self.noise_seconds is not None and abs(self.more_seconds) <= self.noise_seconds
 
 
 @dataclass(frozen=True)
 class Change:
     subject: Subject
-    before_seconds: float
-    after_seconds: float
+    times: Times
+
+
+@dataclass(frozen=True)
+class ChangedCause:
+    """A finding that one run lacks, or that costs more in one."""
+
+    finding: Finding  # That of the run in which it costs more.
+    times: Times
 
 
 @dataclass(frozen=True)
 class Comparison:
     is_per_step: bool  # Times are those of a steady step. If either run has none, of the run.
-    before_seconds: float
-    after_seconds: float
+    times: Times
+    causes: tuple[ChangedCause, ...]
+    # Each only if it is a large part of the change: waits for a CPU core, and the tracer's time.
+    core_waits: Times | None
+    tracing: Times | None
     changes: tuple[Change, ...]  # Largest first.
-    not_compared: tuple[ChangeKind, ...]  # Only one run recorded these.
+    not_compared: tuple[SubjectKind, ...]  # Only one run recorded these.
     peaks: tuple[PeakChange, ...]
 
     @property
     def percent_slower(self) -> float:
-        return 100 * (self.after_seconds / max(self.before_seconds, 1e-9) - 1)
+        return 100 * (self.times.after_seconds / max(self.times.before_seconds, 1e-9) - 1)
+
+    @property
+    def is_noise(self) -> bool:
+        """One long pause looks like noise, but has a cause."""
+        return self.times.is_noise and not self.causes
+
+    @property
+    def is_all_alike(self) -> bool:
+        """Whether all that takes time has changed by about as much as the whole."""
+        least = _LEAST_SHARE_IF_ALIKE * self.times.before_seconds
+        large = [
+            each.times
+            for each in self.changes
+            if each.subject.kind in ("function", "part")
+            and max(each.times.before_seconds, each.times.after_seconds) >= least
+        ]
+        share = self.percent_slower / 100
+        return (
+            len(large) >= _FEWEST_ALIKE
+            and not (self.is_noise or self.causes)
+            and all(
+                abs(each.more_seconds - share * each.before_seconds)
+                <= abs(share) * each.before_seconds / 2
+                for each in large
+            )
+        )
 
 
-def compare(before: Report, after: Report) -> Comparison:
-    is_per_step = bool(before.steady_steps and after.steady_steps)
+def compare(before: Run, after: Run) -> Comparison:
+    runs, reports = (before, after), (before.report, after.report)
+    is_per_step = all(report.steady_steps for report in reports)
     # torch's own traces may not name the group.
-    has_groups = all(each.group for report in (before, after) for each in report.collectives)
-    subjects: dict[Subject, Subject] = {}
-    old, new = (
-        _seconds_by_key(report, is_per_step, has_groups, subjects) for report in (before, after)
-    )
+    has_groups = all(each.group for report in reports for each in report.collectives)
+    outer, subjects = before.outer_names() | after.outer_names(), dict[Subject, Subject]()
+    old, new = (_by_key(run.costs(is_per_step, has_groups, outer), subjects) for run in runs)
+    whole = _times(before.whole(is_per_step), after.whole(is_per_step))
+
     # What only one run recorded has not changed for that.
-    recorded = [{key.kind for key, time in each.items() if time} for each in (old, new)]
+    recorded = [{_source(key) for key, cost in each.items() if cost.seconds} for each in (old, new)]
     one_sided = (recorded[0] ^ recorded[1]) - {"collective"}
-    changes = tuple(
-        Change(subjects[key], old[key], new[key])
-        for key in sorted(subjects, key=lambda key: -abs(new[key] - old[key]))
-        if abs(new[key] - old[key]) >= _LEAST_CHANGE_SECONDS and key.kind not in one_sided
+    changes = (
+        Change(subject, _times(old.get(key, _NO_COST), new.get(key, _NO_COST), whole))
+        for key, subject in subjects.items()
+        if _source(key) not in one_sided
     )
-    before_seconds, after_seconds = (
-        report.steady_seconds / report.steady_steps if is_per_step else report.seconds
-        for report in (before, after)
-    )
-    peaks = compare_peaks(before.memory, after.memory)
     return Comparison(
-        is_per_step, before_seconds, after_seconds, changes, tuple(sorted(one_sided)), peaks
+        is_per_step,
+        whole,
+        tuple(sorted(_causes(before, after, whole, is_per_step), key=_largest_first)),
+        _if_telling(Times(before.core_wait_seconds, after.core_wait_seconds, None), whole),
+        _if_telling(Times(before.tracer_seconds, after.tracer_seconds, None), whole),
+        tuple(
+            sorted(
+                (each for each in changes if abs(each.times.more_seconds) >= _LEAST_CHANGE_SECONDS),
+                key=_largest_first,
+            )
+        ),
+        tuple(sorted(one_sided)),
+        compare_peaks(before.report.memory, after.report.memory),
     )
 
 
-def _seconds_by_key(
-    report: Report, is_per_step: bool, has_groups: bool, subjects: dict[Subject, Subject]
-) -> dict[Subject, float]:
-    """A function's key has no line, so that it is found again after an edit above it."""
-    covered: dict[ChangeKind, float] = {
-        "operator": report.operator_steps,
-        "kernel": report.kernel_steps,
-    }
-    seconds: dict[Subject, float] = defaultdict(float)
-    for subject, value in _times_in(report, is_per_step, has_groups):
-        key = subject._replace(name=_LINE.sub(")", subject.name))
-        subjects[key] = subject
-        steps = covered.get(subject.kind) or report.steady_steps
-        seconds[key] += value / steps if is_per_step else value
-    return seconds
+def _if_telling(part: Times, whole: Times) -> Times | None:
+    is_large = (
+        part.more_seconds * whole.more_seconds > _LEAST_SHARE_OF_CHANGE * whole.more_seconds**2
+    )
+    return part if is_large and whole.noise_seconds and not whole.is_noise else None
 
 
-def _times_in(report: Report, is_steady: bool, has_groups: bool) -> Iterator[tuple[Subject, float]]:
-    for own in report.own_functions:
-        yield Subject("function", own.name), own.steady_seconds if is_steady else own.seconds
-    ranks = max(report.rank_count, 1)
-    for total in report.operators:
-        yield Subject("operator", total.name), total.times(is_steady).self_seconds / ranks
-    for total in report.kernels:
-        yield Subject("kernel", total.name), total.times(is_steady).self_seconds / ranks
-    for each in report.collectives:
-        subject = Subject("collective", each.operation, each.group if has_groups else "")
-        yield subject, each.steady_total_seconds if is_steady else each.total_seconds
+def _largest_first(each: Change | ChangedCause) -> float:
+    return -abs(each.times.more_seconds)
+
+
+def _source(subject: Subject) -> SubjectKind:
+    return "function" if subject.kind == "part" else subject.kind
+
+
+def _by_key(
+    costs: Iterable[tuple[Subject, Cost]], subjects: dict[Subject, Subject]
+) -> dict[Subject, Cost]:
+    found: dict[Subject, Cost] = {}
+    for subject, cost in costs:
+        subjects[subject.key] = subject
+        so_far = found.get(subject.key, _NO_COST)
+        found[subject.key] = Cost(so_far.seconds + cost.seconds, _joint_error(so_far, cost))
+    return found
+
+
+def _joint_error(one: Cost, other: Cost) -> float | None:
+    if one.error_seconds is None or other.error_seconds is None:
+        return None
+    return math.hypot(one.error_seconds, other.error_seconds)
+
+
+def _times(before: Cost, after: Cost, whole: Times | None = None) -> Times:
+    """What is not known by step is taken to vary as much as the whole does."""
+    error, larger = _joint_error(before, after), max(before.seconds, after.seconds)
+    noise = None if error is None else max(_STANDARD_ERRORS * error, _LEAST_NOISE_SHARE * larger)
+    if whole and whole.noise_seconds is None:
+        noise = None
+    elif noise is None and whole and whole.noise_seconds:
+        noise = larger * whole.noise_seconds / max(whole.before_seconds, whole.after_seconds)
+    return Times(before.seconds, after.seconds, noise)
+
+
+def _causes(before: Run, after: Run, whole: Times, is_per_step: bool) -> Iterator[ChangedCause]:
+    old, new = ({_key_of(f): f for f in reversed(run.report.findings)} for run in (before, after))
+    least = max(
+        _LEAST_SHARE_OF_CHANGE * abs(whole.more_seconds),
+        _LEAST_SHARE_OF_STEP * whole.before_seconds,
+    )
+    for key in old | new:
+        costs = (
+            f.lost_ns / 1e9 / (max(f.step_count, 1) if is_per_step else 1) if f else 0
+            for f in (old.get(key), new.get(key))
+        )
+        times = Times(next(costs), next(costs), None)
+        more = times.more_seconds * math.copysign(1, whole.more_seconds)
+        # One that is much larger than the change has only come out from behind another.
+        if least <= more <= abs(whole.more_seconds) / _LEAST_SHARE_OF_CHANGE / 2:
+            yield ChangedCause((new if times.more_seconds > 0 else old)[key], times)
+
+
+def _key_of(finding: Finding) -> Hashable:
+    if isinstance(finding.evidence, Setting):
+        return finding.evidence.name
+    function = finding.cause.function
+    return finding.kind, finding.cause.kind, function and lineless(function.label)

@@ -16,13 +16,15 @@ from distprof.analysis.speed.blame import finding_of
 from distprof.analysis.speed.bound import Bound, bound_of
 from distprof.analysis.speed.causes import rival_thread
 from distprof.analysis.speed.figures import Pipeline, ReplayedStep
-from distprof.analysis.speed.findings import Finding
+from distprof.analysis.speed.findings import Finding, Setting
 from distprof.analysis.speed.idle_device import idle_device
 from distprof.analysis.speed.latencies.summary import Latencies
 from distprof.analysis.speed.latency_figures import Latency
 from distprof.analysis.speed.layer_figures import Layer
 from distprof.analysis.speed.layers.summary import LayerTimes
 from distprof.analysis.speed.notes import HiddenDelays, Note, notes_on
+from distprof.analysis.speed.overheads.settings import Settings
+from distprof.analysis.speed.overheads.tiny_loops import tiny_loops
 from distprof.analysis.speed.recompiles import Recompiled, recompile_findings, recompiled_in
 from distprof.analysis.speed.replayed import Replayed, Summary
 from distprof.analysis.speed.suspects.families import families_of
@@ -55,11 +57,13 @@ class Summaries:
         self._ranks: list[Summary] = []
         self._recompiled: list[Recompiled] = []
         self._layers, self._latencies = LayerTimes(job), Latencies(job)
+        self._settings = Settings(job)
 
     def add(self, leader: Process) -> None:
         if len(steps := self._rounds.of(leader)):
             graph = summarize(self.job, leader, steps)
             self._ranks.append(Summary(leader, graph, rival_thread(self.job, leader)))
+            self._settings.add(leader, steps)
         self._recompiled += recompiled_in(self.job, leader)
         self._layers.add(leader)
         self._latencies.add(leader)
@@ -76,7 +80,8 @@ class Summaries:
         findings = list(recompile_findings(first, self._recompiled))
         for replayed in replays:
             if replayed.is_sound:
-                findings += _findings_of(replayed, bool(self._recompiled), notes)
+                overheads = [*self._settings.suspects(replayed), *tiny_loops(replayed)]
+                findings += _findings_of(replayed, overheads, bool(self._recompiled), notes)
         findings += self._latencies.findings(replays, tuple(findings))
         findings += self._layers.findings(replays, tuple(findings))
         findings.sort(key=lambda finding: -finding.lost_ns)
@@ -99,13 +104,16 @@ def diagnose(job: Job) -> Diagnosis:
 
 
 def _findings_of(
-    replayed: Replayed, has_recompiles: bool, notes: list[HiddenDelays]
+    replayed: Replayed, overheads: list[Suspect], has_recompiles: bool, notes: list[HiddenDelays]
 ) -> list[Finding]:
     graph, families = replayed.graph, families_of(replayed)
-    likely = (each for each in suspects_of(replayed, families) if each.most_ns >= each.least_ns)
+    suspects = *overheads, *suspects_of(replayed, families)
+    likely = (each for each in suspects if each.most_ns >= each.least_ns)
     unsplit_ns = replayed.parts_ns[:, UNSPLIT].min()
-    findings, hidden, fixed = [], [], graph.untraced
-    for suspect in sorted(likely, key=lambda each: -each.most_ns)[:_MOST_SUSPECTS]:
+    findings, hidden, fixed, explained = [], [], graph.untraced, graph.untraced
+    for suspect in sorted(likely, key=_most_telling_first)[:_MOST_SUSPECTS]:
+        if suspect.is_mostly_gone_in(explained):
+            continue
         scenario = suspect.put_right()
         if (lost_ns := graph.gain(scenario)) < suspect.least_ns:
             hidden.append(suspect)
@@ -118,6 +126,8 @@ def _findings_of(
         ):
             continue
         fixed, finding = fixed.and_also(scenario), finding_of(replayed, suspect, lost_ns)
+        if _says_why(suspect):
+            explained = explained.and_also(scenario)
         if not (finding.kind == "recompile" and has_recompiles):
             findings.append(finding)
     notes += _hidden_delays(replayed, hidden, fixed)
@@ -129,6 +139,20 @@ def _findings_of(
         *idle_device(replayed, fixed),
         *slow_transfers(replayed),
     ]
+
+
+def _says_why(suspect: Suspect) -> bool:
+    """Then the same time is not told of again as a stall.
+
+    Workers and a cheaper function are two remedies for slow loading, so both are told.
+    """
+    evidence = suspect.evidence
+    return bool(suspect.trend) or (isinstance(evidence, Setting) and evidence.name != "num_workers")
+
+
+def _most_telling_first(suspect: Suspect) -> tuple[bool, bool, bool, float]:
+    is_setting = isinstance(suspect.evidence, Setting)
+    return not is_setting, not suspect.trend, not suspect.evidence, -suspect.most_ns
 
 
 def _hidden_delays(

@@ -60,6 +60,7 @@ class OwnTime(NamedTuple):
     name: str
     seconds: float
     steady_seconds: float
+    rank: int  # Or -1.
 
 
 @dataclass(frozen=True)

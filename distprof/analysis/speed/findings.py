@@ -126,6 +126,13 @@ Cause = (
 Extent = Literal["every rank", "most ranks"]
 
 
+class Onset(NamedTuple):
+    """Of a rise that has lasted."""
+
+    step: int
+    is_gradual: bool
+
+
 @dataclass(frozen=True)
 class Delay:
     """The culprits kept other ranks waiting."""
@@ -133,6 +140,7 @@ class Delay:
     count: int  # Of steps, or of collectives if the job has no steps. 0 if it has neither.
     steady_steps: int | None
     is_in_turn: bool = False
+    onset: Onset | None = None
 
 
 @dataclass(frozen=True)
@@ -185,7 +193,55 @@ class IdleDevice:
     operators: Places
 
 
-Evidence = Delay | Stall | Recompiles | HeavyStage | Imbalance | IdleDevice | HeavyLayer | Tail
+@dataclass(frozen=True)
+class Growth:
+    """The culprits' steps have become longer alike."""
+
+    onset: Onset
+    extent: Extent | None
+    steps_ns: tuple[float, float]  # At first and at the end.
+    causes_ns: tuple[float, float]  # Likewise, in the steps that have it.
+
+
+SettingName = Literal[
+    "anomaly_mode",
+    "persistent_workers",
+    "num_workers",
+    "threads",
+    "find_unused_parameters",
+    "no_sync",
+    "graph_breaks",
+]
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: SettingName
+    amount: float  # Of whatever its rule counts.
+    extent: Extent | None = None
+
+
+@dataclass(frozen=True)
+class TinyOperators:
+    count: int  # In a step.
+    each_ns: float  # With the Python around it.
+    commonest: str
+    extent: Extent | None = None
+
+
+Overhead = Setting | TinyOperators
+Evidence = (
+    Delay
+    | Stall
+    | Recompiles
+    | HeavyStage
+    | Imbalance
+    | IdleDevice
+    | HeavyLayer
+    | Tail
+    | Growth
+    | Overhead
+)
 
 
 class Culprit(NamedTuple):

@@ -34,10 +34,17 @@ class OwnTimes:
     def rows(self) -> tuple[OwnTime, ...]:
         """Each has the time of the rank on which it takes longest, since that one sets the pace."""
         longest: Counter[tuple[str, bool]] = Counter()
-        for sums in self._by_rank.values():
+        ranks: dict[tuple[str, bool], int] = {}
+        for rank, sums in self._by_rank.items():
+            ranks |= {key: rank for key, time_ns in sums.items() if time_ns > longest[key]}
             longest |= sums
         return tuple(
-            OwnTime(name, time_ns / 1e9, longest[name, True] / 1e9)
+            OwnTime(
+                name,
+                time_ns / 1e9,
+                longest[name, True] / 1e9,
+                ranks.get((name, True), ranks[name, False]),
+            )
             for (name, is_steady), time_ns in longest.most_common()
             if not is_steady
         )

@@ -86,6 +86,12 @@ class Replayed:
         self.parts_ns[:, WAITING] += moved_ns
         return [self.processes[place] for place in np.flatnonzero(is_waiter).tolist()]
 
+    def measured_step_ns(self, columns: Integers) -> float:
+        """The median of those steps."""
+        lengths = self.job.step_ns
+        numbers = self.graph.numbers[columns].tolist()
+        return float(np.median([lengths.get(number, self.step_ns) for number in numbers]))
+
     def stretches(self, place: int, columns: Mask) -> Integers:
         """Those steps of a rank, as starts and ends."""
         steps = self.summaries[place].graph.steps

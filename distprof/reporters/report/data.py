@@ -11,11 +11,12 @@ from distprof.analysis.speed.figures import (
     StepParts,
     Total,
 )
-from distprof.analysis.speed.findings import Finding, HeavyStage
+from distprof.analysis.speed.findings import Delay, Finding, Growth, HeavyStage, Onset, Setting
 from distprof.analysis.speed.latency_figures import Tail
 from distprof.analysis.speed.layer_figures import HeavyLayer
 from distprof.analysis.speed.report import Report
-from distprof.reporters.report.findings import about_finding, advice_on
+from distprof.reporters.report.advice import advice_on
+from distprof.reporters.report.findings import about_finding
 from distprof.reporters.report.latencies import latencies_json, tail_keys
 from distprof.reporters.report.layers import layer_keys, layers_json
 from distprof.reporters.report.memory import finding_json, usage_json
@@ -32,7 +33,10 @@ def report_json(report: Report) -> dict[str, object]:
         "replay": step and {**step._asdict(), "slowdown": step.slowdown},
         "pipeline": diagnosis.pipeline and _pipeline(diagnosis.pipeline),
         "notes": [about_note(each) for each in diagnosis.notes],
-        "findings": [*map(_finding, report.findings), *map(finding_json, report.memory.findings)],
+        "findings": [
+            *map(speed_finding_json, report.findings),
+            *map(finding_json, report.memory.findings),
+        ],
         "ranks": report.rank_count,
         "world_size": report.world_size,
         "seconds": report.seconds,
@@ -71,7 +75,7 @@ def _pipeline(pipeline: Pipeline) -> dict[str, object]:
     }
 
 
-def _finding(finding: Finding) -> dict[str, object]:
+def speed_finding_json(finding: Finding) -> dict[str, object]:
     function, after_ns = finding.cause.function, finding.step_after_ns
     return {
         "kind": finding.kind,
@@ -93,6 +97,10 @@ def _keys_of_kind(finding: Finding) -> dict[str, object]:
     match finding.evidence:
         case HeavyStage() as stage if finding.step_count:
             return {"step_without_surplus_seconds": stage.step_without_ns / 1e9}
+        case Growth(onset) | Delay(onset=Onset() as onset):
+            return {"since_step": onset.step, "is_gradual": onset.is_gradual}
+        case Setting(name) if finding.kind == "setting":
+            return {"setting": name}
         case HeavyLayer() as layer:
             return layer_keys(finding, layer)
         case Tail() as tail:

@@ -8,31 +8,37 @@ from distprof.analysis.speed.findings import (
     Delay,
     Extent,
     Finding,
+    Growth,
     HeavyStage,
     IdleDevice,
     Imbalance,
+    Onset,
     Places,
     Recompiles,
+    Setting,
     Stall,
+    TinyOperators,
 )
 from distprof.analysis.speed.latency_figures import Tail
 from distprof.analysis.speed.layer_figures import HeavyLayer
 from distprof.reporters import wording
-from distprof.reporters.report.latencies import about_tail, advice_on_tail
-from distprof.reporters.report.layers import about_layer, advice_on_layer
+from distprof.reporters.report.advice import advice_on as advice_on
+from distprof.reporters.report.latencies import about_tail
+from distprof.reporters.report.layers import about_layer
+from distprof.reporters.report.overheads import about_overhead
 from distprof.reporters.report.phrases import about_cause, cost_of, place_of, step_after, subject_of
 
 
 def about_finding(finding: Finding) -> str:
     cost = cost_of(finding)
     match finding.evidence:
-        case Delay(count, steady_steps, is_in_turn):
+        case Delay(count, steady_steps, is_in_turn, onset):
             who = subject_of(finding) + " in turn" * is_in_turn
             what = f"{count} of {steady_steps} steps"
             if steady_steps is None:
                 what = f"{count} collective{'s' * (count != 1)}" if count else "the job"
             after = step_after(finding, "Without that")
-            return f"{who} delayed {what}, costing {cost}. {_why(finding)}{after}"
+            return f"{who} delayed {what}, costing {cost}. {_why(finding)}{_since(onset)}{after}"
         case Stall(steady_steps, extent):
             when = f" in {len(finding.steps)} of {steady_steps} steps" if finding.steps else ""
             why, after = _why(finding, extent), step_after(finding, "Without that")
@@ -59,6 +65,10 @@ def about_finding(finding: Finding) -> str:
                 + f" Its longest operators then: {_shares(operators)}." * bool(operators)
                 + step_after(finding, "If the host kept ahead")
             )
+        case Growth() as growth:
+            return _about_growth(finding, growth)
+        case Setting() | TinyOperators() as overhead:
+            return about_overhead(finding, overhead)
         case HeavyLayer() as layer:
             return about_layer(finding, layer)
         case Tail() as tail:
@@ -67,13 +77,23 @@ def about_finding(finding: Finding) -> str:
             assert_never(finding.evidence)
 
 
-def advice_on(finding: Finding) -> str:
-    match finding.evidence:
-        case HeavyLayer() as layer:
-            return advice_on_layer(finding, layer)
-        case Tail() as tail:
-            return advice_on_tail(finding, tail)
-    return ""
+def _since(onset: Onset | None) -> str:
+    if not onset:
+        return ""
+    return f" That {'has grown since' if onset.is_gradual else 'began at'} step {onset.step}."
+
+
+def _about_growth(finding: Finding, growth: Growth) -> str:
+    (after, before), step = wording.apart(*growth.steps_ns[::-1]), growth.onset.step
+    own_after, own_before = wording.apart(*growth.causes_ns[::-1])
+    what = f"Steps went from {before} to {after} at step {step}"
+    if growth.onset.is_gradual:
+        what = f"Steps have grown from {before} to {after} since step {step}"
+    return (
+        f"{what}, costing {cost_of(finding)}. {subject_of(finding, growth.extent)} "
+        f"{about_cause(finding.cause)}: {own_before} at first, and {own_after} in the end."
+        f"{step_after(finding, 'Without the rise')}"
+    )
 
 
 def _shares(places: Places) -> str:

@@ -20,7 +20,9 @@ from distprof.analysis.speed.findings import (
     WaitForHelpers,
 )
 from distprof.common import rank_sets
+from distprof.model import Function
 from distprof.reporters import wording
+from distprof.reporters.kernel_names import short_names
 
 _STATES = {
     State.LOADER_WAIT: "was waiting for its DataLoader",
@@ -50,12 +52,17 @@ def step_after(finding: Finding, condition: str) -> str:
     return f" {condition}, a step would take {after}, not {before}."
 
 
+def _name_of(function: Function) -> str:
+    label = function.label
+    return short_names([label])[label] if function.category == "kernel" else label
+
+
 def place_of(cause: Cause) -> str:
     if not cause.function:
         return "outside the program's functions"
     callee = cause.callee if isinstance(cause, InFunction) else None
     inner = f" -> {callee.label}" if callee and callee != cause.function else ""
-    return f"in {cause.function.label}{inner}"
+    return f"in {_name_of(cause.function)}{inner}"
 
 
 def about_cause(cause: Cause, time: str = "that time") -> str:
@@ -79,7 +86,7 @@ def about_cause(cause: Cause, time: str = "that time") -> str:
         case OnDevice("unknown"):
             return "had work queued, so its GPU was behind"
         case OnDevice(_, stage, launcher, kernel):
-            where = f", in the kernel {kernel.label}" if kernel else _STAGES.get(stage, "")
+            where = f", in the kernel {_name_of(kernel)}" if kernel else _STAGES.get(stage, "")
             return f"spent {time} on its GPU{where}" + (
                 f", from {launcher.label}" if launcher else ""
             )

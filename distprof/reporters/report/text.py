@@ -11,8 +11,10 @@ from distprof.analysis.speed.figures import Pipeline, RankStep, Step, StepParts,
 from distprof.analysis.speed.report import Report
 from distprof.common import messages
 from distprof.reporters import tables, wording
+from distprof.reporters.kernel_names import short_names
 from distprof.reporters.memory import about_memory_finding
-from distprof.reporters.report.findings import about_finding, advice_on
+from distprof.reporters.report.advice import advice_on
+from distprof.reporters.report.findings import about_finding
 from distprof.reporters.report.latencies import latencies_sections
 from distprof.reporters.report.layers import layers_sections
 from distprof.reporters.report.memory import memory_sections
@@ -47,21 +49,27 @@ def _time(seconds: float | None) -> str:
 
 def _findings(report: Report) -> Iterator[str]:
     diagnosis = report.diagnosis
-    yield from (*_wrapped(about_bound(diagnosis.bound)), "")
+    yield from (*wrapped(about_bound(diagnosis.bound)), "")
     texts = [
         *((about_finding(each), advice_on(each)) for each in report.findings),
         *((about_memory_finding(each), "") for each in report.memory.findings),
     ]
     for number, (text, advice) in enumerate(texts, 1):
-        yield from _wrapped(text, f"{number}. ")
-        yield from _wrapped(advice, " " * len(f"{number}. "))
+        yield from numbered(number, text, advice)
     if not texts:
         yield about_no_findings(diagnosis)
     for note in diagnosis.notes:
-        yield from _wrapped(about_note(note))
+        yield from wrapped(about_note(note))
 
 
-def _wrapped(text: str, mark: str = "") -> list[str]:
+def numbered(number: int, text: str, advice: str) -> Iterator[str]:
+    indent, (sentence, *commands) = " " * len(f"{number}. "), advice.split("\n")
+    yield from wrapped(text, f"{number}. ")
+    yield from wrapped(sentence, indent)
+    yield from (indent + messages.printable(each) for each in commands)  # To be copied whole.
+
+
+def wrapped(text: str, mark: str = "") -> list[str]:
     return textwrap.wrap(
         messages.printable(text),
         tables.width(),
@@ -163,12 +171,13 @@ def _longest(totals: Iterable[Total], is_steady: bool) -> list[str]:
 
 
 def _totals(totals: Sequence[Total], is_steady: bool, counts_waits: bool) -> list[str]:
+    names = short_names(each.name for each in totals[:_ROWS])
     rows = (
         [
             _time(times.self_seconds if counts_waits else times.busy_seconds),
             _time(times.total_seconds),
             f"{times.calls:,}",
-            each.name,
+            names[each.name],
         ]
         for each in totals[:_ROWS]
         if (times := each.times(is_steady)).total_seconds

@@ -1,5 +1,6 @@
 """The job in which planted_faults.py plants its faults, and how it is run."""
 
+import contextlib
 import functools
 import json
 import os
@@ -36,13 +37,13 @@ class Job:
     """Subclasses plant a fault, where `self.is_faulty` holds."""
 
     ranks, workers, mode, log_torch = 2, 0, "full", False
-    culprits, function = (), None
+    culprits, function, kind, setting = (), None, None, None
 
     def __init_subclass__(cls):
         JOBS[cls.__name__] = cls
 
     def __init__(self, rank, has_fault):
-        self.rank, self.is_faulty = rank, has_fault and rank in self.culprits
+        self.rank, self.is_faulty = rank, bool(has_fault) and rank in self.culprits
         self.model = DistributedDataParallel(Model())
         self.optimizer = torch.optim.AdamW(self.model.parameters())
         self.ended = threading.Event()
@@ -54,6 +55,10 @@ class Job:
         samples = range(STEPS * BATCH)
         return DataLoader(samples, BATCH, num_workers=self.workers, collate_fn=self.collate)
 
+    def around_step(self):
+        """For a tool that needs its steps marked."""
+        return contextlib.nullcontext()
+
     def before_step(self, step):
         pass
 
@@ -61,11 +66,12 @@ class Job:
         self.model(batch).backward()
 
     def train(self):
-        ends = []
+        self.ends = ends = []
         for step, batch in enumerate(self.batches()):
-            self.before_step(step)
-            self.compute(step, batch)
-            self.optimizer.step()
+            with self.around_step():
+                self.before_step(step)
+                self.compute(step, batch)
+                self.optimizer.step()
             ends.append(time.perf_counter())
             self.optimizer.zero_grad()
         self.ended.set()
@@ -87,6 +93,7 @@ def run_rank(job, rank):
         dist.barrier()
     if rank == 0:
         truth = {"ranks": job.culprits, "function": job.function}
+        truth |= {"kind": job.kind, "setting": job.setting}
         Path("truth.json").write_text(json.dumps(truth | {"lost_seconds": seconds[1] - seconds[0]}))
 
 

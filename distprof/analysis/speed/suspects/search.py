@@ -12,6 +12,7 @@ from distprof.analysis.speed.findings import GilContention
 from distprof.analysis.speed.replayed import Replayed
 from distprof.analysis.speed.suspects.delays import delays_in
 from distprof.analysis.speed.suspects.families import Family, is_large
+from distprof.analysis.speed.suspects.growth import growth_in
 from distprof.analysis.speed.suspects.slow_ranks import slow_ranks
 from distprof.analysis.speed.suspects.stalls import stall_in
 from distprof.analysis.speed.suspects.suspect import Suspect
@@ -33,6 +34,9 @@ def suspects_of(replayed: Replayed, families: Sequence[Family]) -> Iterator[Susp
             is_of_one = not family.is_model and family.cause not in ("data", "gc", "recompile")
             found = _of_family(replayed, family, has_rival & is_python)
             by_function[doing.function if is_of_one else number] += found
+            by_function["growth", doing.function if is_of_one else number] += filter(
+                None, [growth_in(replayed, family)]
+            )
     for suspects in by_function.values():
         yield from _joined(suspects)
 

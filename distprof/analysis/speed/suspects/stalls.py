@@ -41,9 +41,14 @@ def stall_in(replayed: Replayed, family: Family) -> Suspect | None:
             return None
     else:
         return None
-    least_ns = np.clip(_TELLING_SHARE * replayed.total_ns, *_LEAST_LOSS_NS)
-    least_ns = max(least_ns, share * replayed.total_ns)
+    least_ns = least_loss_ns(replayed, share)
     return Suspect(graph, entries, graph.spread(entries, cells_ns), least_ns, is_shared=True)
+
+
+def least_loss_ns(replayed: Replayed, share: float) -> float:
+    """From which a loss that all ranks have is told."""
+    least_ns = float(np.clip(_TELLING_SHARE * replayed.total_ns, *_LEAST_LOSS_NS))
+    return max(least_ns, share * replayed.total_ns)
 
 
 def _spikes(replayed: Replayed, shared: Floats) -> Floats:

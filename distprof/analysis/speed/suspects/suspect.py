@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from distprof.analysis.replay.graph import Graph, Scenario
-from distprof.analysis.speed.findings import Cause
+from distprof.analysis.speed.findings import Cause, Overhead
 from distprof.model.arrays import Floats, Integers, Mask
+
+_NEVER_AWAITED_NS = -1e18
+_EXPLAINED_SHARE = 0.6
+
+
+class Trend(NamedTuple):
+    """In columns of the graph."""
+
+    first: int
+    is_gradual: bool
+    before: Integers
+    after: Integers
 
 
 @dataclass
@@ -22,15 +35,23 @@ class Suspect:
     cause: Cause | None = None  # If its work does not tell.
     example: int | None = None  # The rank whose calls show it, if not the worst.
     also: Mask | None = None  # Ranks that would have it as soon as the others did not.
+    trend: Trend | None = None  # If it is the work that has been added since the first steps.
+    evidence: Overhead | None = None  # If more is known than its times.
+    # Of the graph's collectives, those that would not take place.
+    skipped: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @property
     def cells_ns(self) -> Floats:
-        return self.graph.by_cell(self.entries, self.cut_ns)
+        graph = self.graph
+        cells_ns = graph.by_cell(self.entries, self.cut_ns)
+        lengths = graph.rows["end"][self.skipped] - graph.rows["start"][self.skipped]
+        np.add.at(cells_ns.ravel(), graph.row_cells[self.skipped], lengths)
+        return cells_ns
 
     @property
     def most_ns(self) -> float:
         """No replay gains more."""
-        return float(self.cut_ns.sum())
+        return float(self.cells_ns.sum())
 
     @property
     def is_culprit(self) -> Mask:
@@ -42,7 +63,14 @@ class Suspect:
         work_ns, is_open = graph.untraced.work_ns.copy(), np.zeros(len(graph.work), bool)
         work_ns[self.entries] -= self.cut_ns
         is_open[self.entries] = self.is_culprit[graph.places_of(self.entries)]
-        return graph.untraced.with_work(work_ns, is_open & graph.is_wait)
+        transfers = graph.untraced.transfers.copy()
+        transfers[self.skipped] = _NEVER_AWAITED_NS
+        scenario = graph.untraced.with_work(work_ns, is_open & graph.is_wait)
+        return replace(scenario, transfers=transfers)
+
+    def is_mostly_gone_in(self, fixed: Scenario) -> bool:
+        gone_ns = (self.graph.untraced.work_ns - fixed.work_ns)[self.entries]
+        return bool(np.minimum(gone_ns, self.cut_ns).sum() >= _EXPLAINED_SHARE * self.most_ns)
 
 
 def is_in_turn(cells_ns: Floats) -> bool:
