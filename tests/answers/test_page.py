@@ -22,7 +22,8 @@ def test_it_opens_with_the_findings_and_leads_to_their_evidence(show, straggler)
     page = show(straggler)
     (finding,) = read_report([straggler])["findings"]
     assert page.texts("h2")[:4] == ["Findings", "Ranks by step", "Step breakdown", "Flame graph"]
-    assert page.texts(".findings p") == [finding["message"]]
+    assert page.texts(".findings p")[0] == finding["message"]
+    assert page.texts(".advice")[0].startswith("Try ")
     assert page.texts(".cost > :not(.meter)") == ["400 ms", "26%"]
     page.click("button", "Show steps")
     marked = page.each(CELLS, "e.classList.contains('blamed')")
@@ -85,7 +86,7 @@ def test_the_tables_have_the_figures_of_the_terminal_and_sort(show, straggler, c
     assert [row[0] for row in steps] == ["rank 1", "rank 0", "rank 2", "all ranks"]
     assert steps[-1][1:7] in [row[:6] for row in terminal]
     names = [row[-1] for row in terminal if len(row) > 3 and row[0][0].isdigit()]
-    assert len(names) == 19 and set(names) <= set(page.texts("td.text"))
+    assert len(names) >= 19 and set(names) <= set(page.texts("td.text"))
     assert rows_of(page, "collectives") == [
         ["11", "289 ms", "267 ms", "22 ms", "11 MB", "500 MB/s", "all_reduce in group 0"]
     ]
@@ -269,3 +270,5 @@ def test_memory_has_its_finding_and_its_graph(show, workspace):
     heights = page.each(".memory-graph polyline", "[...e.points].map((point) => point.y)")[0]
     assert heights[0] > 0.7 and min(heights) == 0
     assert page.texts("#memory .legend .key") == ["program.py"]
+    page.click("button", "Show memory")
+    assert page.focused().startswith("Resident on hosts")

@@ -186,3 +186,13 @@ def test_a_marked_row_has_a_label(show, tmp_path):
     tops = page.each(".heat-map .row-label", "e.textContent && e.getBoundingClientRect().top")
     tops = list(filter(None, tops))[:-1]
     assert min(b - a for a, b in itertools.pairwise(tops)) >= 13
+
+
+def test_a_marked_frame_has_a_label(show, tmp_path):
+    def work_of(rank, step):
+        return {"work": 500, "load dawdle": 100 * rank, "load read": 50}
+
+    page = show(write_job(tmp_path / "job.json", work_of), width=375)
+    page.click("button", "Show calls")
+    assert page.each(".is-match", "e.innerText") == ["dawdle (train.py:1)"]
+    assert frames_of(page)["load"] == 100

@@ -14,9 +14,12 @@ from distprof.model import Function
 from distprof.model.process import Process
 from distprof.reporters import wording
 from distprof.reporters.kernel_names import short_names
-from distprof.reporters.page import tables
+from distprof.reporters.page.columns import Table
+from distprof.reporters.page.layers import LAYERS, layer_name
 from distprof.reporters.page.step_grid import StepGrid
-from distprof.reporters.report.findings import about_finding, advice_on
+from distprof.reporters.page.tables import KERNELS, LATENCIES, latency_name
+from distprof.reporters.report.advice import advice_on
+from distprof.reporters.report.findings import about_finding
 
 Content = dict[str, Any]
 
@@ -71,10 +74,12 @@ def calls_of(finding: Finding, graphs: Sequence[Content]) -> Content | None:
     if not (who := next((name for name in culprit_names(finding) if name in places), None)):
         return None
     function = _on_host(finding)
+    if not function and isinstance(finding.evidence, HeavyLayer):
+        return None  # The flame graph knows a layer only by its class, and the table says more.
     return {
         "graph": places[who],
         "function": function.label if function else None,
-        "text": f"{function.label}, in {who}" if function else who,
+        "text": f"{function.label}, in {who}" if function else f"no one function of {who}",
     }
 
 
@@ -84,14 +89,14 @@ def _on_host(finding: Finding) -> Function | None:
     return cause.launcher if isinstance(cause, OnDevice) else cause.function
 
 
-def row_of(finding: Finding, shown: Sequence[tables.Table]) -> Content | None:
+def row_of(finding: Finding, shown: Sequence[Table]) -> Content | None:
     match finding.evidence, finding.cause:
         case HeavyLayer(layer), _:
-            title, label, name = tables.LAYERS, "Show layer", tables.layer_name(layer)
+            title, label, name = LAYERS, "Show layer", layer_name(layer)
         case Tail(latency), _:
-            title, label, name = tables.LATENCIES, "Show percentiles", latency.name
+            title, label, name = LATENCIES, "Show percentiles", latency_name(latency)
         case _, OnDevice(kernel=Function() as kernel):
-            title, label, name = tables.KERNELS, "Show kernel", kernel.label
+            title, label, name = KERNELS, "Show kernel", kernel.label
         case _:
             return None
     for table in (each for each in shown if each["title"] == title):

@@ -1,39 +1,23 @@
-"""The report's tables, with a bounded number of rows."""
+"""The report's tables."""
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Iterable, Sequence
 
 from distprof.analysis.memory.report import MemoryReport, ProcessUsage
 from distprof.analysis.speed.figures import CollectiveTotal, GpuGap, GpuTime, StepParts, Total
 from distprof.analysis.speed.latency_figures import Latency
-from distprof.analysis.speed.layer_figures import Layer
 from distprof.analysis.speed.report import Report
 from distprof.reporters import memory, wording
 from distprof.reporters.kernel_names import short_names
+from distprof.reporters.page.columns import ROWS_PER_COLUMN, Column, Table, table_of
+from distprof.reporters.page.layers import layers_table
 from distprof.reporters.page.step_grid import RankMeans
 from distprof.reporters.report.memory import growth_per_step, largest_peaks, parts_of_peak
 from distprof.reporters.report.text import scope_of, step_figures
 from distprof.reporters.wording import in_group
 
-Row = TypeVar("Row")
-Table = dict[str, Any]  # As assets/table.js reads it.
-# As in assets/format.js.
-Unit = Literal["text", "index", "moment", "seconds", "count", "bytes", "rate", "percent"]
-
-ROWS_PER_COLUMN = 100
-LAYERS, LATENCIES, KERNELS = "Layers", "Percentiles", "Kernels"  # Findings lead to their rows.
-_NOT_SIZES = ("text", "index", "moment")
-
-
-@dataclass(frozen=True)
-class Column(Generic[Row]):
-    label: str
-    unit: Unit
-    cell: Callable[[Row], str | float | None]
+LATENCIES, KERNELS = "Latencies", "Kernels"  # Findings lead to their rows.
 
 
 def _part_column(index: int, part: str) -> Column[RankMeans]:
@@ -73,7 +57,7 @@ _GAPS: list[Column[tuple[int, GpuGap]]] = [
 
 
 def tables_of(report: Report, ranks: Sequence[RankMeans], has_gpu: bool = False) -> list[Table]:
-    tables = [_steps(report, ranks, has_gpu), _latencies(report), _layers(report, has_gpu)]
+    tables = [_steps(report, ranks, has_gpu), _latencies(report), layers_table(report)]
     tables += [*_functions(report, has_gpu), _kernels(report), _collectives(report), *_gpus(report)]
     tables += _memory(report.memory)
     return [table for table in tables if table["rows"]]
@@ -87,17 +71,15 @@ def about_parts(has_gpu: bool) -> str:
     return whose * has_gpu + "Other is the rest of a step, distprof's own time included."
 
 
-def layer_name(layer: Layer) -> str:
-    return (
-        layer.name if layer.class_name in ("", layer.name) else f"{layer.name} ({layer.class_name})"
-    )
+def latency_name(latency: Latency) -> str:
+    return latency.name + {"turn": ", each turn", "span": " (span)"}.get(latency.unit, "")
 
 
 def _steps(report: Report, ranks: Sequence[RankMeans], has_gpu: bool) -> Table:
     note = f"A mean steady step. {about_parts(has_gpu)}"
     if len(ranks) > 1:
         note += " The rank with the least communication is the one that the others wait for."
-    table = _table("Steps", note, _STEPS, ranks, "Communication", is_of_ranks=True)
+    table = table_of("Steps", note, _STEPS, ranks, "Communication", is_of_ranks=True)
     if len(ranks) > 1 and (steady := report.steady):
         table["footer"] = ["all ranks", *step_figures(steady)]
     return table | {"isDescending": False}
@@ -109,32 +91,16 @@ def _latencies(report: Report) -> Table:
         Column("p50", "seconds", lambda each: each.p50_seconds),
         Column("p99", "seconds", lambda each: each.p99_seconds),
         Column("Slowest", "seconds", lambda each: each.max_seconds),
-        Column("Of", "text", lambda each: each.name),
+        Column("Of", "text", latency_name),
     ]
     note = "How long each takes. Half take at most p50, and 99 in 100 at most p99."
-    return _table(LATENCIES, note, columns, report.diagnosis.latencies, "p99")
-
-
-def _layers(report: Report, has_gpu: bool) -> Table:
-    def shapes(layer: Layer) -> list[str]:
-        return [f"{wording.duration(seconds * 1e9)} in {name}" for name, seconds in layer.shapes]
-
-    columns: list[Column[Layer]] = [
-        Column("Self", "seconds", lambda each: each.self_seconds),
-        Column("Forward", "seconds", lambda each: each.forward_seconds),
-        Column("Backward", "seconds", lambda each: each.backward_seconds),
-        Column("Layer", "text", layer_name),
-    ]
-    layers = report.diagnosis.layers
-    note = "In a mean steady step. Self leaves out the layers inside each."
-    note += " Open a layer for its costliest shapes." * any(each.shapes for each in layers)
-    return _table(LAYERS, note, columns, layers, "Self", details=shapes)
+    return table_of(LATENCIES, note, columns, report.diagnosis.latencies, "p99")
 
 
 def _functions(report: Report, has_gpu: bool) -> list[Table]:
     def table(title: str, note: str, subject: str, totals: Iterable[Total], order: str) -> Table:
         columns = [*_time_columns(report), Column[Total](subject, "text", lambda each: each.name)]
-        return _table(title, note, columns, _timed(report, totals), order)
+        return table_of(title, note, columns, _timed(report, totals), order)
 
     start = "The host's time in" if has_gpu else "In"
     of_functions, of_operators = (
@@ -161,7 +127,7 @@ def _kernels(report: Report) -> Table:
     scope = scope_of(report, report.kernel_steps)
     note = f"The GPU's time in {scope}, summed over all streams and ranks."
     note += " Open a kernel for its full name." * any(map(full_name, kernels))
-    return _table(KERNELS, note, columns, kernels, "Self", details=full_name)
+    return table_of(KERNELS, note, columns, kernels, "Self", details=full_name)
 
 
 def _time_columns(report: Report) -> list[Column[Total]]:
@@ -179,7 +145,7 @@ def _timed(report: Report, totals: Iterable[Total]) -> list[Total]:
 
 def _collectives(report: Report) -> Table:
     note = "For an average rank, in the whole run. Wait is the time until the last rank arrived."
-    return _table("Collectives", note, _COLLECTIVES, report.collectives, "Total")
+    return table_of("Collectives", note, _COLLECTIVES, report.collectives, "Total")
 
 
 def _gpus(report: Report) -> list[Table]:
@@ -189,8 +155,8 @@ def _gpus(report: Report) -> list[Table]:
     )
     gaps = [(gpu.rank, gap) for gpu in report.gpus for gap in gpu.longest_gaps]
     return [
-        _table("GPU time", note, _GPUS, report.gpus, "Idle", is_of_ranks=True),
-        _table("GPU gaps", "The longest times that a GPU was idle.", _GAPS, gaps, "Idle"),
+        table_of("GPU time", note, _GPUS, report.gpus, "Idle", is_of_ranks=True),
+        table_of("GPU gaps", "The longest times that a GPU was idle.", _GAPS, gaps, "Idle"),
     ]
 
 
@@ -210,38 +176,6 @@ def _memory(report: MemoryReport) -> list[Table]:
     note = f"In {wording.listed(list(dict.fromkeys(each.name for each in largest)))}."
     rows = [(e.usage.device, *part) for e in largest for part in parts_of_peak(e, ROWS_PER_COLUMN)]
     return [
-        _table("Peaks of memory", "Over each process's life.", sizes, report.processes, "Peak"),
-        _table("The largest peak", note, parts, rows, "Size"),
+        table_of("Peaks of memory", "Over each process's life.", sizes, report.processes, "Peak"),
+        table_of("The largest peak", note, parts, rows, "Size"),
     ]
-
-
-def _table(
-    title: str,
-    note: str,
-    columns: Sequence[Column[Row]],
-    rows: Sequence[Row],
-    sort_label: str,
-    is_of_ranks: bool = False,
-    details: Callable[[Row], list[str]] = lambda row: [],
-) -> Table:
-    """It keeps the largest of each column, so that the top rows are right in any order.
-
-    Among ranks, the smallest matter as much: a straggler is the one that waits least.
-    """
-    kept: set[int] = set()
-    for column in columns:
-        if column.unit not in _NOT_SIZES:
-            sizes = [float(column.cell(row) or 0) for row in rows]
-            for pick in (heapq.nlargest, heapq.nsmallest)[: 1 + is_of_ranks]:
-                kept.update(pick(ROWS_PER_COLUMN, range(len(sizes)), key=sizes.__getitem__))
-    return {
-        "title": title,
-        "note": note,
-        "columns": [{"label": column.label, "unit": column.unit} for column in columns],
-        "sortColumn": [column.label for column in columns].index(sort_label),
-        "isDescending": True,
-        "rows": [[column.cell(rows[index]) for column in columns] for index in sorted(kept)],
-        "details": [details(rows[index]) for index in sorted(kept)],
-        "rowsInAll": len(rows),
-        "footer": None,
-    }

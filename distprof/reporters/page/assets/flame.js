@@ -2,6 +2,7 @@
 
 const FRAME_HEIGHT = 19;
 const NARROWEST_SHARE = 0.001;
+const READABLE_WIDTH = 80;
 const FRAME_KINDS = {
   program: "the program",
   torch: "torch",
@@ -122,6 +123,15 @@ function flameSection(content) {
     return marks.get(widest);
   }
 
+  function zoomUntilMatchIsReadable() {
+    const [widest] = frames.filter((frame) => frame.isMatch).sort((a, b) => b.time - a.time);
+    if (!widest?.time) return;
+    const hasRoom = (outer) => (widest.time / outer.time) * chart.clientWidth >= READABLE_WIDTH;
+    let frame = widest;
+    while (frame.parent && hasRoom(frame.parent)) frame = frame.parent;
+    zoomTo(frame);
+  }
+
   const cursor = explorable(chart, "Flame graph", {
     describe,
     beside,
@@ -145,14 +155,14 @@ function flameSection(content) {
   idle.checked = graphs.some(({ frames: [[, , , busy]] }) => !busy);
   load();
 
-  const scope = content.steadySteps ? "in steady steps" : "after start-up";
+  const scope = content.steadySteps ? "in all steady steps" : "in the whole run, or from its first collective";
   const limit = content.ranks > graphs.length && graphs.length > 1;
   const some = `${graphs.length} of ${formatCount(content.ranks)} ranks are here: those in findings, the busiest, and the least busy.`;
   const ahead =
     "The host runs ahead of the GPU, so this is the time to launch work and to wait for it. " +
     "The parts of a step have the GPU's time instead. ";
   const whose = content.hasGpu ? "The host's time" : "Time";
-  const about = `${whose} ${scope}, summed over ${content.steadySteps ? "steps, " : ""}threads and workers. `;
+  const about = `${whose} ${scope}, summed over threads and workers. `;
   const legend = Object.entries(FRAME_KINDS).map(([kind, label]) => swatched(kind, label));
   const root = section(
     "Flame graph",
@@ -175,6 +185,7 @@ function flameSection(content) {
       load();
       // The cause may itself be a wait.
       if (calls.function && !idle.checked && !chart.querySelector(".is-match")) idle.click();
+      zoomUntilMatchIsReadable();
       cursor.startAt(revealWidestMatch());
       return chart;
     },

@@ -26,8 +26,8 @@ function drawPage(content) {
     ...(heatMap
       ? [heatMap.root, breakdownSection(content.grid, content.aboutParts)]
       : [section("Steps", [], element("p", noSteps))]),
-    ...(memory ? [memory] : []),
     flame.root,
+    ...(memory ? [memory] : []),
     ...[...tables.values()].map((table) => table.root),
   ];
   const links = sections.map((each) =>
