@@ -1,5 +1,6 @@
 """distprof export [INPUT...] [-o FILE] [--per-rank DIR] [--tables DIR]"""
 
+import contextlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -65,6 +66,12 @@ def main(arguments: list[str]) -> int:
             "1: is all but the first, and 5 is step 5 alone",
         ),
         ("last", option_values.some_seconds, "TIME", "this much of the end"),
+        (
+            "between",
+            _time_range,
+            "A:B",
+            "this stretch of time, in seconds from the start of the input, such as 8.1:8.3",
+        ),
     ):
         parser.add_argument(
             f"--{flag}",
@@ -76,6 +83,9 @@ def main(arguments: list[str]) -> int:
     given, parsed = parser.parse(arguments)
     inputs = parsed.inputs or [default_input("export", arguments)]
     ranks, steps, last = parsed.kept_ranks, parsed.kept_steps, parsed.kept_last
+    between = parsed.kept_between
+    if between and last:
+        parser.error("--between and --last both choose a time; give one of them")
     output = Path(Options(given).output_file)
     merges = not (parsed.per_rank or parsed.tables) or parsed.output_file is not None
     if merges and _is_input(output, inputs):
@@ -85,15 +95,17 @@ def main(arguments: list[str]) -> int:
     options = Options(given, trace.recorded_options)
     if trace.torch_files and (last or (steps and (merges or parsed.per_rank))):
         raise InputError("--steps and --last apply to recordings only, and not to JSON traces.")
+    if trace.torch_files and between and (parsed.tables or parsed.per_rank):
+        raise InputError("For JSON traces, --between applies to the merged trace only.")
     if parsed.tables:
-        _export_tables(trace, parsed.tables, options, ranks, steps, last)
+        _export_tables(trace, parsed.tables, options, ranks, steps, last, between)
     if unused := _filters_given(given):
         if not (merges or parsed.per_rank):
             messages.warn(f"{unused} does not apply to tables, which have every call.")
         elif trace.torch_files:
             messages.warn(f"{unused} applies to recordings only, and not to JSON traces.")
     if merges or parsed.per_rank:
-        trace = trace.select(selections.by_flags(trace, ranks, steps, last))
+        trace = trace.select(selections.by_flags(trace, ranks, steps, last, between))
     if parsed.per_rank:
         _export_ranks(trace, parsed.per_rank, options)
     if merges:
@@ -101,6 +113,16 @@ def main(arguments: list[str]) -> int:
     for recording in trace.recordings:
         mirror.rescue(str(recording), options.stop_timeout)
     return 0
+
+
+def _time_range(value: object) -> tuple[float, float | None]:
+    first, colon, last = str(value).partition(":")
+    with contextlib.suppress(ValueError):
+        start = option_values.seconds(first) if first.strip() else 0
+        stop = option_values.seconds(last) if last.strip() else None
+        if colon and (stop is None or stop > start):
+            return start, stop
+    raise ValueError("a stretch of time, such as 8.1:8.3 for those seconds from the start")
 
 
 def _is_input(output: Path, inputs: list[Path]) -> bool:
@@ -141,6 +163,7 @@ def _export_tables(
     ranks: Collection[int] | None,
     steps: selections.StepRange | None,
     last: float | None,
+    between: tuple[float, float | None] | None,
 ) -> None:
     from distprof.export.parquet import write_tables  # It loads NumPy, which takes a while.
     from distprof.loading import with_tables
@@ -148,6 +171,8 @@ def _export_tables(
     selection = selections.for_tables(trace, ranks, [steps] if steps else None)
     if last:
         selection = selections.keep_last(trace, selection, last)
+    if between:
+        selection = selections.keep_between(trace, selection, between)
     paths = write_tables(with_tables(trace, selection), folder)
     if not options.quiet:
         messages.say(f"wrote {len(paths)} tables to {shown_path(folder)}")

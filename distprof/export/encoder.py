@@ -48,6 +48,7 @@ class TraceEncoder:
         self.generators: set[str] = set()
         self._timeline = trace
         self._selection = trace.selection
+        self._file_span = trace.selection.span or (0, _NEVER_NS)  # What is kept of JSON traces.
         self._has_ranks = trace.world_size > 0
         self.treatments = Treatments(options)
         self._max_events = options.max_events
@@ -71,7 +72,7 @@ class TraceEncoder:
             if stream in self._pids and owner in self._pids:
                 self.tracks.processes[self._pids[stream]].owner = self._pids[owner]
         self._latest_files.clear()
-        self._output.limit(0, self._selection.stop_ns)
+        self._output.limit(self._file_span[0], self._selection.stop_ns)
         for file in self._timeline.torch_files:
             if self._selection.ranks is None or file.rank in self._selection.ranks:
                 self._feed_torch_file(file)
@@ -186,7 +187,7 @@ class TraceEncoder:
     def _feed_torch_file(self, file: TorchFile) -> None:
         events = file.trace()
         owner = "" if file.rank is None else f"rank {file.rank}"
-        export = native.ProcessExport(self._output, _NEVER_NS)
+        export = native.ProcessExport(self._output, min(self._file_span[1], _NEVER_NS))
         key, start_ns = self._rows_for(file)
         targets = self.tracks.place_torch(events, key, owner)
         pairs = zip(events.tracks(), targets, strict=True)
@@ -231,8 +232,16 @@ class TraceEncoder:
                 row.owner = new_pids.get(known.pid)  # It is a device.
             elif known.pid:
                 row.owner, row.loader_worker = new_pids.get(known.owner_pid), identity.loader_worker
-                row.windows.update(known.windows)
-                row.hidden_calls = {tid: set(own) for tid, own in known.hidden_calls.items()}
+                first_ns, stop_ns = self._file_span
+                row.windows.update(
+                    (max(start, first_ns), min(stop, stop_ns))
+                    for start, stop in known.windows
+                    if stop >= first_ns and start <= stop_ns
+                )
+                row.hidden_calls = {
+                    tid: {each for each in own if first_ns <= each[0] and each[1] <= stop_ns}
+                    for tid, own in known.hidden_calls.items()
+                }
                 row.event_costs[old], row.memory[old] = known.event_costs, known.memory
 
     def _lose(self, kind: WindowLoss, process: TraceProcess) -> None:

@@ -48,13 +48,18 @@ class Selection:
     has_missed_window: bool = False  # The run's window never came, so it has no calls.
     steps: Spans | None = None  # Tables keep only the rows of the steps with these numbers.
     is_complete_part: bool = False  # JSON traces too are cut to the time that lost no calls.
+    span: tuple[int, int] | None = None  # The time that is asked for, of JSON traces too.
 
     @property
     def start_ns(self) -> int:
+        if self.span:
+            return self.span[0]
         return min((selected.spans[0][0] for selected in self.streams.values()), default=0)
 
     @property
     def stop_ns(self) -> int | None:
+        if self.span:
+            return None if self.span[1] == FOR_EVER else self.span[1]
         stop_ns = max(
             (selected.spans[-1][1] for selected in self.streams.values()), default=FOR_EVER
         )
@@ -128,6 +133,24 @@ def keep_last(timeline: Timeline, selection: Selection | None, seconds: float) -
     )
 
 
+def keep_between(
+    timeline: Timeline, selection: Selection | None, seconds: tuple[float, float | None]
+) -> Selection:
+    """They count from the start of the input."""
+    selection = selection or _between(timeline, 0, FOR_EVER)
+    first, last = (None if s is None else timeline.start_ns + round(s * 1e9) for s in seconds)
+    span = max(first or 0, selection.start_ns), min(last or FOR_EVER, selection.stop_ns or FOR_EVER)
+    streams = _within(timeline, selection, span)
+    ends = [each.base_ns + each.trace().span_ns[1] for each in timeline.torch_files]
+    if not streams and span[0] >= max(ends, default=0):
+        end_ns = max([*ends, *(each.end_ns for each in timeline.streams)])
+        raise InputError(
+            f"Nothing is left of the input in that time. It lasts from 0 to "
+            f"{(end_ns - timeline.start_ns) / 1e9:.3f} s."
+        )
+    return replace(selection, streams=streams, span=span)
+
+
 def complete_span(timeline: Timeline, selection: Selection) -> tuple[int, int]:
     """After any overwritten calls, and before any gap that a full disk left.
 
@@ -172,13 +195,19 @@ def check_ranks(ranks: Collection[int], present: set[int]) -> list[Notice]:
 
 
 def by_flags(
-    timeline: Timeline, ranks: Collection[int] | None, steps: StepRange | None, last: float | None
+    timeline: Timeline,
+    ranks: Collection[int] | None,
+    steps: StepRange | None,
+    last: float | None,
+    between: tuple[float, float | None] | None = None,
 ) -> Selection:
     selection = to_steps(timeline, *steps) if steps else None
+    if between:
+        selection = keep_between(timeline, selection, between)
     selection = keep_last(timeline, selection, last) if last else selection or to_windows(timeline)
     if ranks:
         selection = keep_ranks(timeline, selection, ranks)
-    return replace(selection, is_chosen=bool(steps or last or ranks))
+    return replace(selection, is_chosen=bool(steps or last or ranks or between))
 
 
 def for_tables(
