@@ -11,9 +11,10 @@ from distprof.model.arrays import Integers, Rows
 from distprof.model.events import Events
 from distprof.model.overhead import Overhead
 from distprof.model.parts import Instants, Losses, Part
+from distprof.model.spans import SPAN, NamedSpans
 from distprof.readers import _reader
 from distprof.readers.event_costs import EventCosts
-from distprof.readers.functions import Function
+from distprof.readers.functions import Function, decode_text
 
 # Segment and Total in csrc/reader/aggregate/aggregate.h.
 SEGMENT = np.dtype(
@@ -45,6 +46,7 @@ class CallSums(NamedTuple):
     steady_calls_by_thread: dict[int, int]
     instants: Instants
     losses: Losses
+    spans: NamedSpans
 
 
 def sum_calls(
@@ -60,7 +62,7 @@ def sum_calls(
     functions: list[Function] = []
     indexes: dict[Function, int] = {}
     instants: Instants = []
-    losses = Losses()
+    losses, spans = Losses(), []
     costs = EventCosts.typical([each for part in parts for each in part.event_costs])
     for part in parts:
         new, by_name_id = part.functions(), []
@@ -73,6 +75,9 @@ def sum_calls(
         if costs.operator:
             sums.set_operators(part.operator_starts(parts[0].main_tid), costs.operator)
         instants += part.sum_calls(sums, instant_name, parts[0].main_tid, losses)
+        spans.append(part.spans(parts[0].main_tid))
+    rows, names = sums.take_spans()
+    spans.append(NamedSpans([*map(decode_text, names)], np.frombuffer(rows, SPAN)))
     return CallSums(
         functions,
         _totals_of(sums),
@@ -82,6 +87,7 @@ def sum_calls(
         sums.steady_calls_by_thread,
         instants + sums.instants(),
         losses,
+        NamedSpans.joined(spans),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import zlib
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from distprof.model.across_ranks.collectives import Member
 from distprof.model.arrays import Rows
 from distprof.model.events import Events
 from distprof.model.parts import Instants, Losses, Part
+from distprof.model.spans import NamedSpans
 from distprof.readers import _reader
 from distprof.readers.event_costs import EventCosts
 from distprof.readers.functions import Function, function_of
@@ -56,6 +57,7 @@ class JsonPart(Part):
             category == "python_function" for category, _ in events.labels
         )
         # Now, while the file is at hand.
+        self._has_kernels = any(category in categories.KERNELS for category, _ in events.labels)
         self._gpu_parts = gpu_parts.exported(events)
         self._collectives = [
             found
@@ -146,6 +148,25 @@ class JsonPart(Part):
         calls.chosen().feed(sums, self._tids_with_main(calls, main_tid))
         instants = self.events().labelled(lambda category, name: name == instant_name)
         return list(zip(instants.starts.tolist(), instants.arguments(), strict=True))
+
+    def feed_calls(self, sink: _reader.CallRows | _reader.CallsWithin, main_tid: int) -> None:
+        calls = self.calls(self._call_categories)
+        calls.chosen().feed(sink, self._tids_with_main(calls, main_tid))
+
+    def spans(self, main_tid: int) -> NamedSpans:
+        return self._spans(lambda category, _: category == "span", main_tid)
+
+    def ranges(self, is_wanted: Callable[[str], bool], main_tid: int) -> NamedSpans:
+        return self._spans(lambda c, name: c == "user_annotation" and is_wanted(name), main_tid)
+
+    @property
+    def has_kernels(self) -> bool:
+        return self._has_kernels
+
+    def _spans(self, test: Callable[[str, str], bool], main_tid: int) -> NamedSpans:
+        found = self.events().labelled(test).on_host()
+        found = found.only((found.starts >= self.start_ns) & (found.ends <= self.stop_ns))
+        return NamedSpans.of(found, self._tids_with_main(found, main_tid))
 
     def torch_events(self, losses: Losses) -> Iterator[Events]:
         return self._runs_in(self.events())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from distprof.model.across_ranks.collectives import Member
 from distprof.model.arrays import Rows
 from distprof.model.events import Events
+from distprof.model.spans import NamedSpans
 from distprof.readers import _reader
 from distprof.readers.event_costs import EventCosts
 from distprof.readers.functions import Function
@@ -103,6 +104,23 @@ class Part(abc.ABC):
         self, sums: _reader.Aggregate, instant_name: str, main_tid: int, losses: Losses
     ) -> Instants:
         """Returns any instants of that name which the sums have not kept themselves."""
+
+    @abc.abstractmethod
+    def feed_calls(self, sink: _reader.CallRows | _reader.CallsWithin, main_tid: int) -> None:
+        """Any damage was counted when they were summed."""
+
+    def spans(self, main_tid: int) -> NamedSpans:
+        """Any of distprof.span's which the sums do not keep themselves."""
+        return NamedSpans.joined([])
+
+    @abc.abstractmethod
+    def ranges(self, is_wanted: Callable[[str], bool], main_tid: int) -> NamedSpans:
+        """Those of torch's record_function."""
+
+    @property
+    @abc.abstractmethod
+    def has_kernels(self) -> bool:
+        """Whether torch's profiler saw a GPU."""
 
     def device_events(self, losses: Losses) -> Iterator[Events]:
         """Those of torch's events that may hold a GPU's work."""

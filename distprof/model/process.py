@@ -49,6 +49,10 @@ class Process:
     def is_filtered(self) -> bool:
         return any(part.is_filtered for part in self.parts)
 
+    @property
+    def has_kernels(self) -> bool:
+        return any(part.has_kernels for part in self.parts)
+
     def covered_ns(self, start_ns: int, stop_ns: int) -> int:
         """Of that time, how much lies in its windows."""
         return sum(stop - start for start, stop in common(self.windows, [(start_ns, stop_ns)]))

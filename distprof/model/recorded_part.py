@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from distprof.model.events import DeviceWork, Events
 from distprof.model.launches import missed_launches
 from distprof.model.parts import STEP, Instants, Losses, Part
 from distprof.model.selections import StreamSelection, turned_off, windows_of
+from distprof.model.spans import NamedSpans
 from distprof.model.torch_windows import read_window
 from distprof.readers import _reader
 from distprof.readers.event_costs import EventCosts
@@ -74,9 +75,29 @@ class RecordedPart(Part):
         self.feed(sums, losses)
         return []
 
+    def feed_calls(self, sink: _reader.CallRows | _reader.CallsWithin, main_tid: int) -> None:
+        self.feed(sink, Losses())
+
+    def ranges(self, is_wanted: Callable[[str], bool], main_tid: int) -> NamedSpans:
+        found = (
+            each.labelled(lambda category, name: category == "user_annotation" and is_wanted(name))
+            for each in (self._operators(Losses()) if self.stream.has_operators else ())
+        )
+        return NamedSpans.joined(
+            NamedSpans.of(each, [int(t[1]) for t in each.tracks]) for each in found
+        )
+
+    @property
+    def has_kernels(self) -> bool:
+        return bool(self.stream.torch_windows)
+
     def feed(
         self,
-        sink: _reader.Aggregate | _reader.CallRows | _reader.MarkRows | _reader.OperatorStarts,
+        sink: _reader.Aggregate
+        | _reader.CallRows
+        | _reader.CallsWithin
+        | _reader.MarkRows
+        | _reader.OperatorStarts,
         losses: Losses,
     ) -> None:
         try:

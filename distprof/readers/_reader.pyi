@@ -118,7 +118,9 @@ class ChosenEvents:
     """See csrc/reader/decode/torch/chosen_events.h. Bytes hold a 64-bit integer for each event."""
 
     def span(self) -> tuple[int, int]: ...
-    def feed(self, sink: Aggregate | CallRows | OperatorStarts, tids: Sequence[int], /) -> None:
+    def feed(
+        self, sink: Aggregate | CallRows | CallsWithin | OperatorStarts, tids: Sequence[int], /
+    ) -> None:
         """As calls. A label's name id is its index plus 1, and `tids` are by track."""
 
     def contain(self, text: str, /) -> bytes:
@@ -212,7 +214,9 @@ class Replay:
         end_ns: int,
         /,
     ) -> None: ...
-    def feed(self, sink: Aggregate | CallRows | MarkRows | OperatorStarts, /) -> None: ...
+    def feed(
+        self, sink: Aggregate | CallRows | CallsWithin | MarkRows | OperatorStarts, /
+    ) -> None: ...
 
 class OperatorStarts:
     """See csrc/reader/aggregate/operator_starts.h."""
@@ -239,6 +243,8 @@ class Aggregate:
     def tree(self) -> bytes: ...
     def segments(self) -> dict[int, bytes]: ...
     def instants(self) -> list[tuple[int, bytes]]: ...
+    def take_spans(self) -> tuple[memoryview, list[bytes]]:
+        """The rows and names of csrc/reader/aggregate/span_rows.h."""
 
 class LongestPaths:
     """See csrc/reader/aggregate/longest_paths.h. An edge is two 32-bit numbers of nodes."""
@@ -254,6 +260,13 @@ class CallRows:
     ) -> None: ...
     def take_columns(self) -> tuple[memoryview, ...]:
         """Start, duration, self time, name id, thread, depth, and whether it is unfinished."""
+
+class CallsWithin:
+    """See csrc/reader/aggregate/calls_within.h, which also has the layout of the bytes."""
+
+    def __init__(self, stretches: bytes, /) -> None: ...
+    def set_functions(self, functions: bytes, /) -> None: ...
+    def sums(self) -> bytes: ...
 
 class MarkRows:
     """See csrc/reader/aggregate/mark_rows.h."""

@@ -33,6 +33,7 @@ void Aggregate::add_functions(const std::vector<FunctionClass>& classes,
     totals.resize(classes_.size());
     open_counts_.resize(classes_.size());
     by_name_id_ = std::move(by_name_id);
+    spans.begin_stream();
 }
 
 void Aggregate::set_hidden_calls(std::map<uint32_t, Stretches> by_thread) {
@@ -239,6 +240,7 @@ bool Aggregate::mark(const Record& record, int64_t time_ns) {
     if (record.mark.kind == format::MarkKind::kInstant && record.mark_name == instant_name_) {
         instants.emplace_back(time_ns, record.mark_arguments);
     }
+    spans.add(record, tid_, time_ns);
     return true;
 }
 

@@ -12,6 +12,7 @@
 
 #include "reader/aggregate/operator_starts.h"
 #include "reader/aggregate/overhead.h"
+#include "reader/aggregate/span_rows.h"
 #include "reader/decode/sink.h"
 
 namespace distprof {
@@ -88,6 +89,7 @@ public:
     std::map<uint32_t, int64_t> steady_calls_by_thread;
     // The time and arguments of each instant that has the name.
     std::vector<std::pair<int64_t, std::string>> instants;
+    SpanRows spans;
 
 private:
     struct Call {

@@ -64,6 +64,7 @@ inline void bind_chosen_events(py::module_& module) {
         .def("span", &ChosenEvents::span)
         .def("feed", &ChosenEvents::feed<Aggregate>, WithoutGil())
         .def("feed", &ChosenEvents::feed<CallRows>, WithoutGil())
+        .def("feed", &ChosenEvents::feed<CallsWithin>, WithoutGil())
         .def("feed", &ChosenEvents::feed<OperatorStarts>, WithoutGil())
         .def("memory_points", memory_points_of)
         .def("times",

@@ -6,6 +6,7 @@
 
 #include "reader/aggregate/aggregate.h"
 #include "reader/aggregate/call_rows.h"
+#include "reader/aggregate/calls_within.h"
 #include "reader/aggregate/longest_paths.h"
 #include "reader/aggregate/mark_rows.h"
 #include "reader/decode/replay.h"
@@ -63,6 +64,12 @@ void feed_replay(Replay& replay, AnySink& sink) {
     replay.feed(sink);
 }
 
+inline py::list list_of_texts(const TextNumbers& texts) {
+    py::list list;
+    for (size_t index = 0; index < texts.count(); ++index) list.append(py::bytes(texts[index]));
+    return list;
+}
+
 inline void bind_longest_paths(py::module_& module) {
     py::class_<LongestPaths>(module, "LongestPaths")
         .def(py::init([](size_t node_count, std::string_view edges) {
@@ -117,6 +124,10 @@ inline void bind_aggregate(py::module_& module) {
                  }
                  return found;
              })
+        .def("take_spans",
+             [](Self self) {
+                 return py::make_tuple(Column(self.spans.rows), list_of_texts(self.spans.names));
+             })
         .def("segments", [](Self self) {
             py::dict by_thread;
             for (const auto& [tid, segments] : self.segments) {
@@ -145,13 +156,16 @@ inline void bind_rows(py::module_& module) {
         .def(py::init(
             [](const ClockPairs& clock) { return std::make_unique<MarkRows>(ClockMap(clock)); }))
         .def("rows", [](const MarkRows& self) { return bytes_of_items(self.rows); })
-        .def("texts", [](const MarkRows& self) {
-            py::list texts;
-            for (size_t index = 0; index < self.texts.count(); ++index) {
-                texts.append(py::bytes(self.texts[index]));
-            }
-            return texts;
-        });
+        .def("texts", [](const MarkRows& self) { return list_of_texts(self.texts); });
+    py::class_<CallsWithin>(module, "CallsWithin")
+        .def(py::init([](std::string_view stretches) {
+            return CallsWithin(items_of<CallsWithin::Stretch>(stretches));
+        }))
+        .def("set_functions",
+             [](CallsWithin& self, std::string_view functions) {
+                 self.set_functions(items_of<CallsWithin::Function>(functions));
+             })
+        .def("sums", [](const CallsWithin& self) { return bytes_of_items(self.sums); });
 }
 
 inline void bind_sinks(py::module_& module) {
@@ -169,6 +183,7 @@ inline void bind_sinks(py::module_& module) {
             },
             WithoutGil())
         .def("feed", feed_replay<CallRows>, WithoutGil())
+        .def("feed", feed_replay<CallsWithin>, WithoutGil())
         .def("feed", feed_replay<MarkRows>, WithoutGil());
 }
 
