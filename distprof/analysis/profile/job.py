@@ -33,6 +33,8 @@ class Job:
     def __init__(self, trace: Trace, has_call_trees: bool = False) -> None:
         self.has_call_trees = has_call_trees
         self.has_recordings = bool(trace.recordings)
+        self.recordings = tuple(trace.recordings)
+        self.recordings_start_ns = min((each.start_ns for each in trace.streams), default=0)
         self.has_graph_collectives = bool(trace.all_losses["graph_replays_unseen"])
         trace = trace.select(selections.complete_part(trace, trace.selection))
         processes = [each for each in trace.traced if each.role.kind != "launcher"]

@@ -41,6 +41,7 @@ class ThreadProfile:
         self._functions, self.overhead = functions, overhead
         self.edges: Integers = segments["start"]
         self.stages, self.states = segments["stage"][:-1], segments["state"][:-1]
+        self._stage_callers = segments["stage_caller"]
         self._codes = (_answerable(segments[:-1]) + 1) << 16
         self._codes |= self.stages.astype(np.int64) << 8 | self.states
         self._padded_codes: Integers = np.concatenate([[0], self._codes, [0]])
@@ -125,6 +126,12 @@ class ThreadProfile:
     def functions_at(self, times: Integers) -> Integers:
         """A number for each."""
         return self._codes_at(times) >> 16
+
+    def caller_of_stage_at(self, times: Integers) -> Function | None:
+        """The program's function that began the stage, at most of those times."""
+        callers = self._stage_callers[np.searchsorted(self.edges, times, "right") - 1]
+        number = int(np.bincount(callers + 1, minlength=1).argmax()) - 1
+        return self._functions[number] if number >= 0 else None
 
     def doings_at(self, times: Integers) -> tuple[list[Doing], Integers]:
         """The distinct ones, and the place among them of each time's."""

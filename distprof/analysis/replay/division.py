@@ -22,9 +22,10 @@ class Parts(NamedTuple):
     waiting: float  # For other ranks.
     unsplit: float  # Either of those two, in collectives whose other ranks are not known.
     tracer: float
+    idle: float = 0  # A server had no work.
 
 
-_COMPUTE, _INPUT, HOST, _COMMUNICATION, WAITING, UNSPLIT, _TRACER = range(len(Parts._fields))
+_COMPUTE, _INPUT, HOST, _COMMUNICATION, WAITING, UNSPLIT, _TRACER, _IDLE = range(len(Parts._fields))
 
 
 class Division:
@@ -36,6 +37,7 @@ class Division:
         lack_ranks: Mask,
         blocked: Integers,
         device: Device | None,
+        serves: bool,
     ) -> None:
         """`blocked` is where the host stood still for collectives of its own."""
         compute, uploads = (device.busy(each) if device else NO_INTERVALS for each in (False, True))
@@ -59,6 +61,8 @@ class Division:
         stages, states = thread.stages_at(starts), thread.states_at(starts)
 
         parts = np.where((states == State.RUNNING) & (device is None), _COMPUTE, HOST)
+        if serves:
+            parts[(states == State.WAITING) & (stages == Stage.OTHER)] = _IDLE
         parts[
             (stages == Stage.DATA) | (states == State.LOADER_WAIT) | is_covered(starts, uploads)
         ] = _INPUT

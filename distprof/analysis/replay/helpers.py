@@ -82,7 +82,7 @@ class Feed:
 
 def feeds_of(job: Job, process: Process, span: tuple[int, int]) -> Iterator[Feed]:
     profile = job.profile(process)
-    for state in (State.LOADER_WAIT, State.WAITING):
+    for state in (State.LOADER_WAIT,) if profile.serves else (State.LOADER_WAIT, State.WAITING):
         takes = profile.main.stretches(profile.main.states == state)
         if len(takes):  # A thread may be waited for only because it waits for other ranks.
             takes = takes[covered_by(merged(job.waits(process).blocked), takes) == 0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distprof.analysis.profile.classify import State
+from distprof.analysis.profile.classify import Stage, State
 from distprof.analysis.profile.gpu_work import starts_on_gpu
 from distprof.analysis.profile.intervals import NO_INTERVALS, edges_of
 from distprof.analysis.profile.job import Job
@@ -56,7 +56,7 @@ class RankTimes:
 
     def __init__(self, job: Job, process: Process, steps: Integers) -> None:
         profile, table = job.profile(process), job.table.rows
-        self.thread, self.steps = profile.main, steps
+        self.thread, self.steps, self.serves = profile.main, steps, profile.serves
         indexes = job.rows_of(process, with_messages=True)
         self.indexes = indexes[steps_at(steps, table["start"][indexes]) >= 0]
         self.rows = rows = table[self.indexes]
@@ -94,7 +94,13 @@ class RankTimes:
     def division(self) -> Division:
         spans = self.device_spans()
         return Division(
-            self.thread, spans, self.rows, self._lack_ranks, self.waits.blocked, self.device
+            self.thread,
+            spans,
+            self.rows,
+            self._lack_ranks,
+            self.waits.blocked,
+            self.device,
+            self.serves,
         )
 
 
@@ -130,7 +136,7 @@ def summarize(job: Job, process: Process, steps: Integers) -> RankGraph:
         np.concatenate([each.ends for each in waits]),
         steps[is_restart, 1],
     )
-    _add_host_work(nodes, host, times.thread, steps)
+    _add_host_work(nodes, host, times.thread, steps, times.serves)
 
     arrivals, ends = nodes.add(rows["arrival"]), nodes.add(rows["end"])
     is_on_host, awaited = ~is_on_device(rows), times.waits.targets
@@ -186,11 +192,17 @@ def summarize(job: Job, process: Process, steps: Integers) -> RankGraph:
     )
 
 
-def _add_host_work(nodes: Nodes, host: Lane, thread: ThreadProfile, steps: Integers) -> None:
+def _add_host_work(
+    nodes: Nodes, host: Lane, thread: ThreadProfile, steps: Integers, serves: bool
+) -> None:
     """What the thread did in each stretch between two points."""
     edges = edges_of(host.points, thread.edges.clip(host.points[0], host.points[-1]))
     places = np.searchsorted(host.points, edges[:-1], "right")
     is_kept = host.is_running[places]
+    if serves:  # The time until the next request stays as it is, whatever is put right.
+        is_kept &= (thread.states_at(edges[:-1]) != State.WAITING) | (
+            thread.stages_at(edges[:-1]) != Stage.OTHER
+        )
     starts, ends, places = edges[:-1][is_kept], edges[1:][is_kept], places[is_kept]
     overhead = thread.overhead(starts, ends)
     lengths, (doings, numbers) = ends - starts - overhead, thread.doings_at(starts)

@@ -95,4 +95,7 @@ class Rounds:
         on_device = map(kernels_and_copies_in, process.device_events())
         spans = np.array([work.chosen().span() for work in on_device if len(work)])
         windows = merged(spans if len(spans) else np.array(process.windows)).clip(start_ns)
+        # A server's time before its first request and after its last says nothing of its speed.
+        if not len(spans) and (span := self._job.profile(process).serving_span):
+            windows = windows.clip(*span)
         return np.column_stack([np.arange(len(windows)), windows])
