@@ -4,13 +4,18 @@ import json
 import random
 import shlex
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from distprof.analysis.profile.job import Job
+from distprof.analysis.speed.diagnosis import diagnose
 from distprof.analysis.speed.latencies.percentiles import Lengths
+from distprof.analysis.speed.latencies.summary import Latencies
 from distprof.cli import export
 from distprof.common.errors import InputError
+from distprof.model.trace import Trace
 from support.places import CASES, REAL_TRACES
 from support.reports import read_report
 from support.simulated_job import LIBRARY, write_job
@@ -175,6 +180,18 @@ def test_a_threaded_servers_steps_have_its_work_and_its_idle_time_is_no_fault(se
     assert report["bound"]["parts"]["idle_seconds"] == pytest.approx(0.021, abs=0.001)
 
 
+def test_a_servers_stall_gives_way_to_its_tail(tmp_path):
+    def work_of(number):
+        return {"reload_vocab": 500 * (number in SLOW), "call module torch.mm": 9}
+
+    job = Job(Trace.read([write_server(tmp_path / "server.json", work_of, has_steps=True)]))
+    (found,) = diagnose(job).findings
+    latencies, stall = Latencies(job), replace(found, kind="stall")
+    latencies.add(*job.leaders)
+    assert list(latencies.findings([], [stall])) == latencies.without_replaced([], [stall]) == []
+    assert [each.kind for each in latencies.findings([], [])] == ["tail"]
+
+
 def test_a_few_slow_steps_are_priced_by_the_replay(trained):
     report = trained(lambda rank, step: {"main rebuild_index": 100 * (step in SLOW)})
     (found,) = report["findings"]
@@ -283,6 +300,7 @@ def slow(*values):
         ("awaited", "span", 100, "reload_vocab"),
         slow("loop", "call", 100, "reload_vocab"),
         slow("blocked_event_loop span", "span", 100, "reload_vocab"),
+        slow("processes", "call", 100, "reload_vocab"),
         slow("inline", "call", 100, "look_up"),
         slow("slow_store", "call", 100, "fetch"),
         slow("long_answers", "span", 100, "predict"),

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import http.client
 import http.server
+import multiprocessing
 import os
 import queue
 import signal
@@ -74,6 +75,14 @@ def loop():
 def pool():
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(handle, range(COUNT)))
+
+
+@case
+def processes():
+    with multiprocessing.get_context("fork").Pool(1) as workers:
+        workers.map(handle, range(COUNT), 1)
+        workers.close()
+        workers.join()
 
 
 @case

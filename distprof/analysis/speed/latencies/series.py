@@ -106,7 +106,7 @@ def _spans(job: Job, process: Process) -> Iterator[Series]:
 def _opens_ranges(job: Job, process: Process) -> bool:
     profile = job.profile(process)
     calls = profile.totals[:, TOTALS.index("calls")]
-    ran = np.flatnonzero(calls)
+    ran = np.flatnonzero(calls >= FEWEST_MARKED)
     counts = [names.own_ranges_in(profile.functions[index]) for index in ran.tolist()]
     return bool(calls[ran] @ np.array(counts, np.int64) >= FEWEST_MARKED)
 
@@ -128,7 +128,8 @@ def _handlers(job: Job, process: Process) -> Iterator[Series]:
     outer, inner = (_waiting_shares(calls, is_wait, depth) for depth in (0, 1))
     # One that also waits for the next request hides the length of what it then calls.
     is_handler = (calls["depth"] == 0) & (serves | (outer < _ONLY_WAITING_SHARE))
-    is_handler |= (calls["depth"] == 1) & (outer >= _WAITING_SHARE) & (inner < _ONLY_WAITING_SHARE)
+    is_in_wait = is_wait[_callers(calls, 0)] | (outer >= _WAITING_SHARE)
+    is_handler |= (calls["depth"] == 1) & is_in_wait & (inner < _ONLY_WAITING_SHARE)
     is_handler &= ~is_wait & _are_whole(process, calls)
     for number, function in enumerate(chosen):
         rows = calls[is_handler & (calls["function"] == number)]
@@ -142,10 +143,15 @@ def _handlers(job: Job, process: Process) -> Iterator[Series]:
             yield from _passes(job, process, rows[rows["depth"] == 0])
 
 
+def _callers(calls: Rows, depth: int) -> Integers:
+    """For each call, the place of the one around it at that depth, or else its own."""
+    return np.maximum.accumulate(np.arange(len(calls)) * (calls["depth"] <= depth))
+
+
 def _waiting_shares(calls: Rows, is_wait: Mask, depth: int) -> Floats:
     """For each call, how much the function around it at that depth waits, over all its calls."""
-    places = np.maximum.accumulate(np.arange(len(calls)) * (calls["depth"] <= depth))
-    around, times = calls["function"][places], calls["self"] * (calls["depth"] >= depth)
+    around = calls["function"][_callers(calls, depth)]
+    times = calls["self"] * (calls["depth"] >= depth)
     waits, totals = (np.bincount(around, each) for each in (times * is_wait, times))
     shares: Floats = (waits / totals.clip(1))[around]
     return shares

@@ -60,8 +60,10 @@ def _are_expected(job: Job, process: Process, series: Series) -> Mask:
 
 
 def _own_lengths(job: Job, process: Process, series: Series) -> Integers:
-    """Without the tracer's time, and without waits for other ranks, which make every rank slow."""
+    """Without the tracer's time, or waits for a core or for other ranks."""
     profile, lengths = job.profile(process), series.lengths
+    if series.unit == "step":
+        lengths -= process.core_waits[process.steps[:, 0] >= job.first_steady_step].clip(0)
     order = np.argsort(series.threads, kind="stable")
     for places in np.split(order, np.flatnonzero(np.diff(series.threads[order])) + 1):
         thread = profile.threads.get(int(series.threads[places[0]]), profile.main)
