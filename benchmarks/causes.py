@@ -7,7 +7,18 @@ from pathlib import Path
 
 from blame import names, report_on
 
-_JOBS = Path(__file__).parents[1] / "tests/cases/jobs/slow_jobs.py"
+_JOBS = Path(__file__).parents[1] / "tests/cases/jobs"
+_TAILS = "loop", "pool", "server", "blocked_event_loop", "batches", "training"
+# Each runs by itself, and has a kind of finding and a word of its message, or has none.
+_SCRIPTS = {
+    **{f"tail_faults.py {case}": ("tail", "reload_vocab") for case in _TAILS},
+    **dict.fromkeys(f"tail_faults.py {case} healthy" for case in _TAILS),
+    **dict.fromkeys(f"tail_faults.py {case}" for case in ("warm_up", "waiting", "paused")),
+    "layer_faults.py large_head": ("layer", "lm_head"),
+    "layer_faults.py large_table": ("layer", "embedding"),
+    "layer_faults.py wide_block": ("layer", "blocks.2.norm.1"),
+    **dict.fromkeys(f"layer_faults.py {m}" for m in ("linear", "mlp", "transformer", "resnet")),
+}
 
 
 def matching(truth, findings):
@@ -32,15 +43,31 @@ def _judge(folder):
     return bool(found) and not matching(truth, fixed), priced, bool(matching(truth, causes))
 
 
+def _judge_script(folder, command):
+    script, *arguments = command.split()
+    options = ["--log-torch"] * script.startswith("layer")
+    tracing = sys.executable, "-m", "distprof", *options, _JOBS / script, *arguments
+    subprocess.run(tracing, cwd=folder, check=True, capture_output=True)
+    findings = report_on(folder / "trace.distprof")["findings"]
+    if not _SCRIPTS[command]:
+        return not findings, None, None
+    kind, word = _SCRIPTS[command]
+    return [(e["kind"], word in e["message"]) for e in findings] == [(kind, True)], None, None
+
+
 def _row(name, verdicts):
     rights, shares, diffs = zip(*verdicts, strict=True)
-    shares = [each for each in shares if each]
+    shares, diffs = ([each for each in own if each is not None] for own in (shares, diffs))
     return {
         "job": name,
         "right": f"{sum(rights)} of {len(rights)}",
         "priced, of the measured gain": f"{min(shares):.2f} to {max(shares):.2f}" if shares else "",
-        "diff right": f"{sum(diffs)} of {len(diffs)}",
+        "diff right": f"{sum(diffs)} of {len(diffs)}" if diffs else "",
     }
+
+
+def _is_healthy(name):
+    return name.startswith("Healthy") or not _SCRIPTS.get(name, True)
 
 
 def rows(path, rounds):
@@ -48,14 +75,16 @@ def rows(path, rounds):
     for number in range(rounds):
         folder = path / f"causes-{number}"
         folder.mkdir()
-        subprocess.run([sys.executable, _JOBS], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, _JOBS / "slow_jobs.py"], cwd=folder, check=True, capture_output=True
+        )
         for job in sorted(folder.iterdir()):
             verdicts.setdefault(job.name, []).append(_judge(job))
+        for command in _SCRIPTS:
+            verdicts.setdefault(command, []).append(_judge_script(folder, command))
 
     def all_of(is_healthy):
-        return [
-            v for n, own in verdicts.items() if n.startswith("Healthy") == is_healthy for v in own
-        ]
+        return [v for n, own in verdicts.items() if _is_healthy(n) == is_healthy for v in own]
 
     return [
         *(_row(name, own) for name, own in verdicts.items()),

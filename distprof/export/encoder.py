@@ -96,7 +96,8 @@ class TraceEncoder:
         # A process keeps its row through exec, and through a stop and a start.
         target = self.tracks.process(process.first_stream, str(process.pid), "")
         identity = process.identity(functions)
-        target.name, _, target.role, target.host, target.real_pid, target.loader_worker = identity
+        target.name, _, target.role, target.host, target.real_pid = identity[:5]
+        target.loader_worker, target.torch_threads = identity.loader_worker, identity.torch_threads
         target.windows.update(selections.windows_of(process, selected))
         target.event_costs[process.stream] = process.event_costs
         if process.stream not in target.memory:
@@ -232,6 +233,7 @@ class TraceEncoder:
                 row.owner = new_pids.get(known.pid)  # It is a device.
             elif known.pid:
                 row.owner, row.loader_worker = new_pids.get(known.owner_pid), identity.loader_worker
+                row.torch_threads = identity.torch_threads
                 first_ns, stop_ns = self._file_span
                 row.windows.update(
                     (max(start, first_ns), min(stop, stop_ns))

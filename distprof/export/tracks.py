@@ -12,6 +12,7 @@ from distprof.model import (
     EventCosts,
     MemoryHistory,
     Role,
+    TorchThreads,
     decode_text,
     encode_text,
     metadata_names,
@@ -37,6 +38,7 @@ class TraceProcess:
     is_from_torch: bool = False  # From a trace that torch.profiler wrote on its own.
     owner: int | None = None  # The pid of the process that it works for.
     loader_worker: int | None = None
+    torch_threads: TorchThreads | None = None
     windows: set[tuple[int, int]] = field(default_factory=set)
     profiler_starts: set[int] = field(default_factory=set)
     hidden_calls: dict[int, set[tuple[int, int, bool]]] = field(default_factory=dict)  # By tid.

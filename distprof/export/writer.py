@@ -150,6 +150,7 @@ def _entry_of(process: TraceProcess, origin_ns: int) -> dict[str, object]:
         "attempt": role.attempt + 1 if role.attempt else None,
         "owner": process.owner,
         "loader_worker": process.loader_worker,
+        "torch_threads": process.torch_threads and process.torch_threads._asdict(),
         "windows_ns": if_several(len(windows), itertools.chain(*windows)),
         "profiler_starts_ns": if_several(len(starts), starts),
         "hidden_calls": hidden or None,

@@ -6,7 +6,7 @@ Only this package imports the readers. The names here are those of theirs that t
 from distprof.readers.event_costs import EventCosts
 from distprof.readers.flight_recorder.dump import FlightDump
 from distprof.readers.functions import Function, decode_text, encode_text, python_function
-from distprof.readers.identity import Role
+from distprof.readers.identity import Role, TorchThreads
 from distprof.readers.inputs import find_inputs, recordings_here, traces_here, unreadable
 from distprof.readers.json_traces.memory import history_as_json
 from distprof.readers.json_traces.summaries import generators_of, own_files_of, processes_in
@@ -62,6 +62,7 @@ __all__ = [
     "Spot",
     "Stream",
     "TorchFile",
+    "TorchThreads",
     "TorchWindow",
     "Truncated",
     "decode_text",

@@ -21,9 +21,9 @@ class Process:
     def __init__(self, parts: Sequence[Part], step_rows: Rows) -> None:
         """The parts are in order of time. `step_rows` are theirs, numbered so that they rise."""
         self.parts, self.step_rows = parts, step_rows
-        self.name, self.description, self.role, self.host, self.pid, self.loader_worker = parts[
-            -1
-        ].identity
+        identity = parts[-1].identity
+        self.name, self.description, self.role, self.host, self.pid = identity[:5]
+        self.loader_worker, self.torch_threads = identity.loader_worker, identity.torch_threads
         self.main_tid = parts[0].main_tid
         self.start_ns = parts[0].start_ns
         self.stop_ns = max(part.stop_ns for part in parts)

@@ -14,6 +14,14 @@ class Role(NamedTuple):
         return self.kind == "launcher", self.rank < 0, self.rank, self.attempt, self.kind != "rank"
 
 
+class TorchThreads(NamedTuple):
+    """How many an operator uses, and the CPU cores that they may run on."""
+
+    threads: int
+    cores: int
+    first_core: int
+
+
 class Identity(NamedTuple):
     name: str
     description: str  # Without its rank.
@@ -23,3 +31,4 @@ class Identity(NamedTuple):
     loader_worker: int | None = (
         None  # Its number if it is a DataLoader's, or -1 if that is unknown.
     )
+    torch_threads: TorchThreads | None = None

@@ -201,10 +201,10 @@ class CudaRank(_Rank):
         yield
         self.tid = self.pid
 
-    def synchronize(self):
+    def synchronize(self, copy="Memcpy DtoH (Device -> Pinned)"):
         start, tie = self._launch(_COMPUTE_STREAM, "cudaMemcpyAsync")
         end = self.moments.after([start], _CALL_US)
-        self._run("gpu_memcpy", "Memcpy DtoH (Device -> Pinned)", _COMPUTE_STREAM, start, end, tie)
+        self._run("gpu_memcpy", copy, _COMPUTE_STREAM, start, end, tie)
         with self._runtime("cudaStreamSynchronize") as tie:
             start = self.now
             self.block_until(end)

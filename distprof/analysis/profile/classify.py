@@ -81,7 +81,7 @@ _STATES = {
     State.WAITING: r"(threading|queue|selectors|subprocess)\.py:"
     r"(.*\.)?_*(wait|join|get|select|acquire)"
     r"|concurrent/futures/_base\.py:|multiprocessing/(connection|queues|pool|synchronize)\.py:"
-    r"(.*\.)?_*(wait|get|recv|poll|accept|map)|:(.*\.)?(lock|RLock|SemLock)\.acquire$"
+    r"(.*\.)?_*(wait|get|recv|poll|accept|map(?!star))|:(.*\.)?(lock|RLock|SemLock)\.acquire$"
     r"|:.*SimpleQueue\.get$|:torch\..*Store\.(get|wait)$"
     r"|ipykernel/(heartbeat|parentpoller)\.py:|zmq/utils/garbage\.py:(.*\.)?run$"
     r"|ipykernel/iostream\.py:OutStream\._watch_pipe_fd$"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -87,6 +88,12 @@ class Job:
     def mean_core_wait_share(self) -> float:
         shares = [each for each in map(self._core_wait_share, self.leaders) if each is not None]
         return sum(shares) / max(len(shares), 1)
+
+    @functools.cached_property
+    def pools_by_cores(self) -> Counter[tuple[str, int, int]]:
+        """How many ranks use torch's threads, by their host, its cores and the first of those."""
+        pools = ((each.host, each.torch_threads) for each in self.leaders)
+        return Counter((host, own.cores, own.first_core) for host, own in pools if own)
 
     def _core_wait_share(self, process: Process) -> float | None:
         """Of the steady steps that have the figure, which a window's last does not."""

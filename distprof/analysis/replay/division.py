@@ -25,7 +25,7 @@ class Parts(NamedTuple):
     idle: float = 0  # A server had no work.
 
 
-_COMPUTE, _INPUT, HOST, _COMMUNICATION, WAITING, UNSPLIT, _TRACER, _IDLE = range(len(Parts._fields))
+_COMPUTE, INPUT, HOST, _COMMUNICATION, WAITING, UNSPLIT, _TRACER, _IDLE = range(len(Parts._fields))
 
 
 class Division:
@@ -65,7 +65,7 @@ class Division:
             parts[(states == State.WAITING) & (stages == Stage.OTHER)] = _IDLE
         parts[
             (stages == Stage.DATA) | (states == State.LOADER_WAIT) | is_covered(starts, uploads)
-        ] = _INPUT
+        ] = INPUT
         is_shared = is_covered(starts, blocked, on_device, unmatched)
         if device is None:
             parts[states == State.COMMUNICATION] = _COMMUNICATION

@@ -14,7 +14,7 @@ from distprof.model import native
 from distprof.model.across_ranks.collectives import CollectiveTable
 from distprof.model.arrays import Floats, Integers, Mask, Rows
 
-_OPEN_GATE_NS = -1e18
+OPEN_GATE_NS = -1e18
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Scenario:
     # Waits that take just that long, whatever their helpers do.
     is_open: Mask
     transfers: Floats  # For each row of Graph.rows.
+    has_syncs: bool = True  # Or the host never waits for its GPU.
 
     def with_work(self, work_ns: Floats, is_open: Mask | None = None) -> Scenario:
         is_open = self.is_open if is_open is None else self.is_open | is_open
@@ -87,6 +88,7 @@ class Graph:
         self._paths = native.LongestPaths(len(times), edges.tobytes())
 
         self._measured = times[self._step_nodes]
+        self._sync_gates = joined(lambda each: each.sync_gates)
         self._first_nodes = joined(lambda each: each.first_nodes)
         self._firsts = np.flatnonzero(np.concatenate([each.is_restart for each in ranks]))
         self.measured_ns = self._total(times)
@@ -103,7 +105,9 @@ class Graph:
         """The length of all the steps, each as the mean of the ranks'."""
         lengths = (self._fixed + self._by_node(scenario, len(self._fixed))).clip(0)
         lengths[self._ends] = scenario.transfers
-        lengths[self.work["gate"][scenario.is_open & self.is_wait]] = _OPEN_GATE_NS
+        lengths[self.work["gate"][scenario.is_open & self.is_wait]] = OPEN_GATE_NS
+        if not scenario.has_syncs:
+            lengths[self._sync_gates] = OPEN_GATE_NS
         times = self._times(lengths)
         if (head_starts := self._head_starts(times)).any():
             lengths[self._first_nodes] -= head_starts[:, None]

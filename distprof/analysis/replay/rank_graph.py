@@ -41,6 +41,8 @@ class RankGraph:
     arrivals: Integers  # Their nodes.
     ends: Integers
     awaited_from: Integers  # The time at which the host began to wait for each, if it did.
+    syncs: Integers  # Where the host stood still for its GPU.
+    sync_gates: Integers  # The nodes through which the GPU ends the host's waits.
     parts_ns: Floats  # For each of Parts.
     helpers_busy_share: float
     device_seen_by: SeenBy | None
@@ -152,10 +154,12 @@ def summarize(job: Job, process: Process, steps: Integers) -> RankGraph:
         gates = feed.add_lanes(nodes, host)
         nodes.add_work(host.at(stops), kinds, steps_at(steps, starts), stops - starts, gates)
 
-    step_nodes = host.at(steps[:, 1:])
+    step_nodes, sync_gates = host.at(steps[:, 1:]), np.zeros(0, np.int64)
     if device and lanes:
         item_starts, item_ends = lanes.add(nodes, host, arrivals, ends)
-        nodes.link(item_ends[device.waits.targets], host.at(device.waits.ends))
+        sync_gates = nodes.add(device.items["end"][device.waits.targets], 0)
+        nodes.link(item_ends[device.waits.targets], sync_gates)
+        nodes.link(sync_gates, host.at(device.waits.ends))
         spans, (last_items, their_steps) = times.device_spans(), lanes.last_items()
         done = nodes.add(spans[:, 1], 0)
         nodes.link(item_ends[last_items], done[their_steps])
@@ -185,6 +189,8 @@ def summarize(job: Job, process: Process, steps: Integers) -> RankGraph:
         arrivals=arrivals,
         ends=ends,
         awaited_from=awaited_from,
+        syncs=device.waits.blocked if device else NO_INTERVALS,
+        sync_gates=sync_gates,
         parts_ns=times.division().totals(),
         helpers_busy_share=max((feed.busy_share for feed in feeds), default=0),
         device_seen_by=device.seen_by if device else None,

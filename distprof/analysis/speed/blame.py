@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sized
 from dataclasses import replace
 
 import numpy as np
@@ -71,8 +72,7 @@ def finding_of(replayed: Replayed, suspect: Suspect, lost_ns: float) -> Finding:
     count, in_turn = len(replayed.processes), is_in_turn(cells_ns)
     is_of_most = len(places) > count / 2 and cause.kind in _KINDS_OF_STALLS and not in_turn
     evidence: Evidence
-    extent: Extent | None = "every rank" if len(places) == count else "most ranks"
-    extent = extent if len(places) > max(count / 2, 1) else None
+    extent = extent_of(replayed, places)
     kind: FindingKind
     if suspect.evidence:
         evidence, places = replace(suspect.evidence, extent=extent), sorted(places)
@@ -97,6 +97,13 @@ def finding_of(replayed: Replayed, suspect: Suspect, lost_ns: float) -> Finding:
             _onset_in(replayed, by_step),
         )
     return replayed.finding(kind, places, cause, evidence, lost_ns, is_hit)
+
+
+def extent_of(replayed: Replayed, places: Sized) -> Extent | None:
+    count = len(replayed.processes)
+    if len(places) <= max(count / 2, 1):
+        return None
+    return "every rank" if len(places) == count else "most ranks"
 
 
 def _onset_in(replayed: Replayed, by_step: Floats) -> Onset | None:

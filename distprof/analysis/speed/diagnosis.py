@@ -24,6 +24,7 @@ from distprof.analysis.speed.layer_figures import Layer
 from distprof.analysis.speed.layers.summary import LayerTimes
 from distprof.analysis.speed.notes import HiddenDelays, Note, notes_on
 from distprof.analysis.speed.overheads.settings import Settings
+from distprof.analysis.speed.overheads.syncs import syncs
 from distprof.analysis.speed.overheads.tiny_loops import tiny_loops
 from distprof.analysis.speed.recompiles import Recompiled, recompile_findings, recompiled_in
 from distprof.analysis.speed.replayed import Replayed, Summary
@@ -35,7 +36,7 @@ from distprof.analysis.speed.uneven import ModelWork, pipeline_of
 from distprof.model.process import Process
 
 _MOST_SUSPECTS, _MOST_LONE_PROCESSES = 24, 8
-_LEAST_HIDDEN_SHARE = 0.1
+_LEAST_HIDDEN_SHARE, _SHARE_OF_SYNCS = 0.1, 0.6
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Summaries:
             if replayed.is_sound:
                 overheads = [*self._settings.suspects(replayed), *tiny_loops(replayed)]
                 findings += _findings_of(replayed, overheads, bool(self._recompiled), notes)
+        findings = self._latencies.without_replaced(replays, findings)
         findings += self._latencies.findings(replays, tuple(findings))
         findings += self._layers.findings(replays, tuple(findings))
         findings.sort(key=lambda finding: -finding.lost_ns)
@@ -136,9 +138,17 @@ def _findings_of(
     return [
         *findings,
         *ModelWork(replayed, is_model, fixed).findings(),
-        *idle_device(replayed, fixed),
+        *_on_the_host(replayed, fixed),
         *slow_transfers(replayed),
     ]
+
+
+def _on_the_host(replayed: Replayed, fixed: Scenario) -> list[Finding]:
+    """An idle GPU is not told of again if the host's waits for it are why."""
+    waits = list(syncs(replayed, fixed))
+    waits_ns = sum(each.lost_ns for each in waits)
+    idle = (f for f in idle_device(replayed, fixed) if waits_ns < _SHARE_OF_SYNCS * f.lost_ns)
+    return [*waits, *idle]
 
 
 def _says_why(suspect: Suspect) -> bool:

@@ -229,7 +229,18 @@ class TinyOperators:
     extent: Extent | None = None
 
 
-Overhead = Setting | TinyOperators
+@dataclass(frozen=True)
+class Syncs:
+    """The host waits for its GPU. The cause is where that costs most."""
+
+    count: float  # In a step.
+    costliest_count: float
+    call: str | None
+    is_upload: bool  # Whether that is a copy from memory which is not pinned.
+    extent: Extent | None = None
+
+
+Overhead = Setting | TinyOperators | Syncs
 Evidence = (
     Delay
     | Stall

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from distprof.analysis.replay.balance import usual_transfers
-from distprof.analysis.speed.findings import Extent, Finding, SlowTransfers, Stall
+from distprof.analysis.speed.blame import extent_of
+from distprof.analysis.speed.findings import Finding, SlowTransfers, Stall
 from distprof.analysis.speed.replayed import Replayed
 from distprof.analysis.speed.step_trends import rise_in
 from distprof.analysis.speed.suspects.growth import growth_of, has_risen, levels_of, trend_of
@@ -41,7 +42,7 @@ def _growth(replayed: Replayed) -> Iterator[Finding]:
     lost_ns = graph.gain(replace(graph.untraced, transfers=graph.untraced.transfers - excess))
     if lost_ns >= least_loss_ns(replayed, _LEAST_SHARE):
         places = np.unique(graph.row_cells[excess > 0] // count).tolist()
-        evidence = growth_of(replayed, series, trend, _extent(replayed, places))
+        evidence = growth_of(replayed, series, trend, extent_of(replayed, places))
         yield replayed.finding(
             "growth", places, _cause(replayed, excess), evidence, lost_ns, is_late
         )
@@ -51,10 +52,6 @@ def _cause(replayed: Replayed, excess: Floats) -> SlowTransfers:
     return SlowTransfers(
         native.OPERATIONS[np.bincount(replayed.graph.rows["operation"], excess).argmax()]
     )
-
-
-def _extent(replayed: Replayed, places: list[int]) -> Extent | None:
-    return "every rank" if len(places) == len(replayed.processes) else None
 
 
 def _spikes(replayed: Replayed) -> Iterator[Finding]:
@@ -70,5 +67,5 @@ def _spikes(replayed: Replayed) -> Iterator[Finding]:
     lost_ns = graph.gain(replace(graph.untraced, transfers=graph.untraced.transfers - excess))
     if lost_ns >= _LEAST_SHARE * replayed.total_ns:
         places, hit = np.flatnonzero(is_spike.sum(axis=1)).tolist(), is_spike.sum(axis=0) > 0
-        evidence = Stall(replayed.step_count, _extent(replayed, places))
+        evidence = Stall(replayed.step_count, extent_of(replayed, places))
         yield replayed.finding("stall", places, _cause(replayed, excess), evidence, lost_ns, hit)

@@ -17,6 +17,7 @@ from distprof.capture.operators.switch import OperatorSwitch
 from distprof.capture.profiler.torch_switch import TorchSwitch
 from distprof.capture.storage import shortages
 from distprof.capture.watching import deaths, gpu, loader_workers
+from distprof.capture.watching.thread_use import ThreadUse
 from distprof.capture.windows import steps
 from distprof.capture.windows.capture_request import CaptureRequest
 from distprof.capture.windows.plan import (
@@ -75,6 +76,7 @@ class Controller:
         self._step_ns = self._last_step_ns = self._updated_ns = 0
         self._is_in_cuda_range: bool | None = None  # None until the program first says.
         self._has_windows = False
+        self._thread_use = ThreadUse()
 
     @property
     def torch_level(self) -> int:
@@ -203,6 +205,7 @@ class Controller:
         self._last_step_ns, self._step_ns = now_ns - (self._step_ns or now_ns), now_ns
         if done.bit_count() == 1:  # As in csrc/recorder/hook/optimizer_steps.cpp.
             self._hook.measure_costs_again()
+            self._thread_use.note()
         if done > 1 and not (self._has_windows or self._torch.is_active):
             self._recorder.begin_step(done, earlier_ticks or _recorder.ticks())
             return

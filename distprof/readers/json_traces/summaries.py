@@ -7,7 +7,7 @@ from typing import Any
 
 from distprof.common import rank_sets
 from distprof.readers.event_costs import EventCosts
-from distprof.readers.identity import Identity, Role
+from distprof.readers.identity import Identity, Role, TorchThreads
 from distprof.readers.json_traces.memory import history_from_json
 from distprof.readers.json_traces.torch_file import TorchFile
 from distprof.readers.recording.levels import FOR_EVER, Spans
@@ -92,7 +92,7 @@ def _our_process(file: TorchFile, entry: _Entry, devices: list[_Entry]) -> Liste
         or ("owner" not in each and str(each.get("name")).startswith(f"{name} GPU"))
     )
     return ListedProcess(
-        Identity(name, description, _role_of(entry), host, real_pid or -1, worker),
+        Identity(name, description, _role_of(entry), host, real_pid or -1, worker, _threads(entry)),
         True,
         pid,
         frozenset([pid, *own_devices]),
@@ -103,6 +103,16 @@ def _our_process(file: TorchFile, entry: _Entry, devices: list[_Entry]) -> Liste
         _event_costs(entry.get("event_costs_ns")),
         history_from_json(entry.get("memory"), file.base_ns),
     )
+
+
+def _threads(entry: _Entry) -> TorchThreads | None:
+    given = entry.get("torch_threads")
+    counts = (
+        [_count(given.get(key)) or 0 for key in TorchThreads._fields]
+        if isinstance(given, dict)
+        else []
+    )
+    return TorchThreads(*counts) if counts else None
 
 
 def _hidden_calls(file: TorchFile, threads: object) -> dict[int, list[HiddenCall]]:

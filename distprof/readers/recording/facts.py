@@ -9,6 +9,7 @@ from distprof.common import layout, rank_sets
 from distprof.readers import _reader
 from distprof.readers.event_costs import EventCosts
 from distprof.readers.functions import decode_text
+from distprof.readers.identity import TorchThreads
 from distprof.readers.recording import fact_numbers as number
 from distprof.readers.recording.commands import INLINE_PROGRAM, program_name
 from distprof.readers.recording.followed_notes import Notes
@@ -78,6 +79,7 @@ class Facts:
         self._loader_worker: int | None = None
         self._is_fork_without_torch = False
         self.event_costs: list[EventCosts] = []
+        self.torch_threads: TorchThreads | None = None
         self.torch_windows: dict[int, TorchWindow] = {}
         self._thread_names = ThreadNames(calls)
         self.losses = Counter(calls.losses)
@@ -151,6 +153,8 @@ class Facts:
             case "event_costs":
                 costs = dict(field.split("=") for field in fields)
                 self.event_costs.append(EventCosts.from_mapping(costs))
+            case "torch_threads":
+                self.torch_threads = TorchThreads(*(number.count(fields[n]) for n in range(3)))
             case "trains":
                 self.trains = True
             case "exiting":

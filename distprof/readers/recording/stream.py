@@ -228,7 +228,7 @@ class Stream(Facts):
         if worker is None and _is_loader_worker(functions):
             worker = -1
         names = self.label(functions), self.description(functions)
-        return Identity(*names, self.role, self.host, self.pid, worker)
+        return Identity(*names, self.role, self.host, self.pid, worker, self.torch_threads)
 
     def thread_name(self, tid: int) -> str | None:
         return self._thread_names.of(tid, tid == self.pid)

@@ -17,13 +17,14 @@ from distprof.analysis.speed.findings import (
     Recompiles,
     Setting,
     Stall,
+    Syncs,
     TinyOperators,
 )
 from distprof.analysis.speed.latency_figures import Tail
 from distprof.analysis.speed.layer_figures import HeavyLayer
 from distprof.reporters.report.latencies import advice_on_tail
 from distprof.reporters.report.layers import advice_on_layer
-from distprof.reporters.report.overheads import advice_on_overhead
+from distprof.reporters.report.overheads import ADVICE_ON_UPLOADS, advice_on_overhead
 
 _BY_CAUSE: dict[CauseKind, str] = {
     "data": "Try doing that work once, ahead of training, or giving the DataLoader more workers.",
@@ -63,7 +64,7 @@ def advice_on(finding: Finding) -> str:
             return "Try grouping or packing the samples by length."
         case IdleDevice():
             return "Try torch.compile or CUDA graphs there, or larger batches."
-        case Setting() | TinyOperators():
+        case Setting() | TinyOperators() | Syncs():
             return advice_on_overhead(evidence)
         case HeavyLayer():
             return advice_on_layer(finding, evidence)
@@ -81,6 +82,8 @@ def _is_model(finding: Finding) -> bool:
 
 
 def _by_cause(finding: Finding) -> str:
+    if (function := finding.cause.function) and "HtoD (Pageable" in function.label:
+        return ADVICE_ON_UPLOADS
     if isinstance(finding.evidence, Delay) and finding.cause.kind != "unknown":
         if isinstance(finding.cause, OnDevice):
             return (

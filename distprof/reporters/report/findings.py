@@ -17,12 +17,12 @@ from distprof.analysis.speed.findings import (
     Recompiles,
     Setting,
     Stall,
+    Syncs,
     TinyOperators,
 )
 from distprof.analysis.speed.latency_figures import Tail
 from distprof.analysis.speed.layer_figures import HeavyLayer
 from distprof.reporters import wording
-from distprof.reporters.report.advice import advice_on as advice_on
 from distprof.reporters.report.latencies import about_tail
 from distprof.reporters.report.layers import about_layer
 from distprof.reporters.report.overheads import about_overhead
@@ -67,7 +67,7 @@ def about_finding(finding: Finding) -> str:
             )
         case Growth() as growth:
             return _about_growth(finding, growth)
-        case Setting() | TinyOperators() as overhead:
+        case Setting() | TinyOperators() | Syncs() as overhead:
             return about_overhead(finding, overhead)
         case HeavyLayer() as layer:
             return about_layer(finding, layer)

@@ -10,6 +10,7 @@ from distprof.analysis.speed.findings import (
     Overhead,
     Setting,
     SettingName,
+    Syncs,
     TinyOperators,
 )
 from distprof.reporters import wording
@@ -23,6 +24,7 @@ class _Words(NamedTuple):
     is_least: bool = False  # Whether a part of its cost shows in no trace.
 
 
+ADVICE_ON_UPLOADS = "Try DataLoader(pin_memory=True), and .to(device, non_blocking=True)."
 _SETTINGS: dict[SettingName, _Words] = {
     "anomaly_mode": _Words(
         "Autograd's anomaly detection is enabled{on}, so a Python stack is formatted {each_step}",
@@ -47,7 +49,8 @@ _SETTINGS: dict[SettingName, _Words] = {
         is_least=True,
     ),
     "find_unused_parameters": _Words(
-        "DDP has find_unused_parameters=True{on}, so each pass has a search and an all-reduce more",
+        "DDP has find_unused_parameters=True{on}, so it copies the model's output and searches "
+        "the graph in each pass",
         "Without it",
         "Try find_unused_parameters=False, or static_graph=True if the same parameters are "
         "always unused.",
@@ -90,6 +93,15 @@ def about_overhead(finding: Finding, evidence: Overhead) -> str:
                 f"around it, and the commonest is {commonest}."
                 f"{step_after(finding, 'If they took no time')}"
             )
+        case Syncs(count, costliest_count, call, is_upload, extent):
+            how = "a copy from unpinned memory" if is_upload else call
+            share = "That is" if count - costliest_count < 1 else "The costliest are"
+            return (
+                f"{subject_of(finding, extent)} waited for its GPU {wording.times(round(count))} a "
+                f"step, and so left it with nothing queued, costing {cost}. {share} "
+                f"{f'{how}, ' if how else ''}{place}."
+                f"{step_after(finding, 'If the host never waited')}"
+            )
         case _:
             assert_never(evidence)
 
@@ -106,5 +118,9 @@ def advice_on_overhead(evidence: Overhead) -> str:
             return _SETTINGS[name].advice.format(count=round(count))
         case TinyOperators():
             return "Try one operator on the whole tensor in place of the loop, or torch.compile."
+        case Syncs(is_upload=True):
+            return ADVICE_ON_UPLOADS
+        case Syncs():
+            return "Try keeping that value on the GPU, and reading it only once in many steps."
         case _:
             assert_never(evidence)

@@ -78,6 +78,7 @@ def _named_parts(bound: Bound) -> list[tuple[str, float]]:
         "communication": "in transfers",
         "waiting": "waiting for other ranks",
         "unsplit": "in collectives",
+        "idle": "waiting for requests",
     }
     if bound.devices != "none":
         names["compute"] = "computing on the GPU"

@@ -102,7 +102,7 @@ def _sections(report: Report) -> Iterator[str]:
         ),
         (
             f"Kernels in {scope_of(report, report.kernel_steps)}",
-            _busiest(report.kernels, is_steady),
+            _busiest(_with_short_names(report.kernels), is_steady),
         ),
         ("GPU time", _gpus(report)),
         ("Longest times that a GPU was idle", _gaps(report)),
@@ -160,6 +160,11 @@ def _pipeline(pipeline: Pipeline | None) -> tuple[str, list[str]]:
     return pipeline_title(pipeline), tables.lines_of(["stage", "busy", "bubble", ""], rows)
 
 
+def _with_short_names(kernels: Sequence[Total]) -> Iterator[Total]:
+    names = short_names(each.name for each in kernels)
+    return (each._replace(name=names[each.name]) for each in kernels)
+
+
 def _busiest(totals: Iterable[Total], is_steady: bool) -> list[str]:
     ordered = sorted(totals, key=lambda each: -each.times(is_steady).busy_seconds)
     return _totals(ordered, is_steady, counts_waits=False)
@@ -171,13 +176,12 @@ def _longest(totals: Iterable[Total], is_steady: bool) -> list[str]:
 
 
 def _totals(totals: Sequence[Total], is_steady: bool, counts_waits: bool) -> list[str]:
-    names = short_names(each.name for each in totals[:_ROWS])
     rows = (
         [
             _time(times.self_seconds if counts_waits else times.busy_seconds),
             _time(times.total_seconds),
             f"{times.calls:,}",
-            names[each.name],
+            each.name,
         ]
         for each in totals[:_ROWS]
         if (times := each.times(is_steady)).total_seconds
@@ -205,7 +209,7 @@ def _gpus(report: Report) -> list[str]:
         percents = gpu.idle_percent, gpu.compute_percent, gpu.other_percent, gpu.overlap_percent
         cells = ("" if each is None else f"{each:.2f}%" for each in percents)
         rows.append([f"{gpu.kernels:,}", *cells, f"rank {gpu.rank}"])
-    return tables.lines_of(["kernels", "idle", "compute", "other", "overlap", ""], rows)
+    return tables.lines_of(["kernels", "idle", "compute", "comm., copies", "overlap", ""], rows)
 
 
 def _gaps(report: Report) -> list[str]:

@@ -17,11 +17,12 @@ from distprof.analysis.speed.findings import SettingName
 from distprof.analysis.speed.overheads.regions import Region
 from distprof.model import Function
 from distprof.model.across_ranks.collectives import OPERATIONS
-from distprof.model.arrays import Floats, Integers
+from distprof.model.arrays import Integers
 from distprof.model.process import Process
 
 _NO_ROWS = np.zeros(0, np.int64)
 _LOOKED_INTO_SHARE = 0.02
+_IDLE = [state for state in State if state.is_idle]
 
 
 class Spent(NamedTuple):
@@ -29,7 +30,7 @@ class Spent(NamedTuple):
 
     amount: float  # Of whatever the rule counts.
     stretches: Integers = NO_INTERVALS  # Of the training thread.
-    share: Floats | float = 1.0  # Of those stretches. It may differ by steady step.
+    share: float = 1  # Of those stretches.
     collectives: Integers = _NO_ROWS  # Rows of the job's table.
     function: Function | None = None
 
@@ -56,10 +57,11 @@ _GRAPH_ENTRY = Region(
 
 
 def _within(region: Region, job: Job, process: Process) -> Spent | None:
-    sums = region.sums(job.profile(process))
-    if sums.total_ns < _LOOKED_INTO_SHARE * job.steady_ns:
+    found = region.functions_in(job.profile(process))
+    function = max(found, key=lambda each: found[each].total_ns, default=None)
+    if not function or found[function].total_ns < _LOOKED_INTO_SHARE * job.steady_ns:
         return None
-    return Spent(sums.calls, region.stretches(job, process))
+    return Spent(found[function].calls, region.stretches(job, process), function=function)
 
 
 def _anomaly_mode(job: Job, process: Process) -> Spent | None:
@@ -95,17 +97,34 @@ def _restarted_workers(job: Job, process: Process) -> Spent | None:
 
 
 def _no_workers(job: Job, process: Process) -> Spent | None:
-    return _within(_OWN_LOADING, job, process)
+    spent = _within(_OWN_LOADING, job, process)
+    return spent and spent._replace(function=None)  # The program's own says more.
+
+
+def _too_many_threads(job: Job, process: Process) -> Spent | None:
+    """The training thread's waits for a core. Its spinning for the other threads does not show."""
+    if not (own := process.torch_threads) or own.threads < 2:
+        return None
+    sharing = job.pools_by_cores[process.host, own.cores, own.first_core]
+    # With more ranks than cores, no number of threads would do.
+    if not sharing <= own.cores < sharing * own.threads:
+        return None
+    thread = job.profile(process).main
+    is_running = (thread.states == State.RUNNING) & (thread.stages != Stage.DATA)
+    running_ns = thread.time_where(~np.isin(thread.states, _IDLE), *process.steps[:, 1:].T)
+    is_known = (process.core_waits >= 0) & (process.steps[:, 0] >= job.first_steady_step)
+    share = process.core_waits[is_known].sum() / max(running_ns[is_known].sum(), 1)
+    return Spent(own.cores // sharing, thread.stretches(is_running), min(float(share), 1))
 
 
 def _find_unused_parameters(job: Job, process: Process) -> Spent | None:
-    """It searches the output and the graph, and then all-reduces which parameters were used."""
+    """It copies the output, searches the graph, and all-reduces which parameters were used."""
     if not (count := _SEARCH_FOR_UNUSED.sums(job.profile(process)).calls):
         return None
     rows, passes = _all_reduces_in_backward(job, process)
     searching = _within(_AFTER_FORWARD, job, process) or Spent(0)
     is_last = np.diff(passes, append=-1) != 0
-    return Spent(count, searching.stretches, collectives=rows[is_last])
+    return searching._replace(amount=count, collectives=rows[is_last])
 
 
 def _all_reduce_in_every_pass(job: Job, process: Process) -> Spent | None:
@@ -169,6 +188,7 @@ RULES = (
     Rule("anomaly_mode", _anomaly_mode, 0.05),
     Rule("persistent_workers", _restarted_workers, 0.05),
     Rule("num_workers", _no_workers, 0.15, is_usual_alone=True),
+    Rule("threads", _too_many_threads, 0.15),
     Rule("find_unused_parameters", _find_unused_parameters, 0.1),
     Rule("no_sync", _all_reduce_in_every_pass, 0.05),
     Rule("graph_breaks", _graph_breaks, 0.05),

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distprof.analysis.replay.graph import Graph, Scenario
+from distprof.analysis.replay.graph import OPEN_GATE_NS, Graph, Scenario
 from distprof.analysis.speed.findings import Cause, Overhead
 from distprof.model.arrays import Floats, Integers, Mask
 
-_NEVER_AWAITED_NS = -1e18
 _EXPLAINED_SHARE = 0.6
 
 
@@ -64,7 +63,7 @@ class Suspect:
         work_ns[self.entries] -= self.cut_ns
         is_open[self.entries] = self.is_culprit[graph.places_of(self.entries)]
         transfers = graph.untraced.transfers.copy()
-        transfers[self.skipped] = _NEVER_AWAITED_NS
+        transfers[self.skipped] = OPEN_GATE_NS
         scenario = graph.untraced.with_work(work_ns, is_open & graph.is_wait)
         return replace(scenario, transfers=transfers)
 
