@@ -13,9 +13,10 @@ from distprof.reporters.report.advice import advice_on
 from distprof.reporters.report.data import speed_finding_json
 from distprof.reporters.report.findings import about_finding
 from distprof.reporters.report.text import numbered, wrapped
-from distprof.reporters.wording import duration, in_group, size
+from distprof.reporters.wording import apart, duration, in_group, size
 
 _ROWS, _LEAST_SHARE_SHOWN = 20, 0.005
+_UNLIKE_LENGTHS = 1.5
 _ALL_ALIKE = " All of its work changed alike, as with another host, load or batch size."
 _PEAKS: dict[PeakKind, str] = {
     "gpu": "GPU memory",
@@ -64,6 +65,16 @@ def _about_whole(comparison: Comparison) -> str:
         return f"{text} That is within the noise between steps, of {duration(noise * 1e9)}."
     if not comparison.times.is_noise:
         text += f" That is beyond the noise between steps, of {duration(noise * 1e9)}."
+    elif not comparison.usual.is_noise:
+        text += " A few long steps aside, it went from {} to {}, which is beyond the noise.".format(
+            *apart(comparison.usual.before_seconds * 1e9, comparison.usual.after_seconds * 1e9)
+        )
+    if max(counts := comparison.step_counts) > _UNLIKE_LENGTHS * min(counts):
+        text += (
+            " The runs have {} and {} steady steps, so a single pause weighs more in one.".format(
+                *counts
+            )
+        )
     for what, part in (
         ("Waits for a free CPU core", comparison.core_waits),
         ("distprof's own time", comparison.tracing),

@@ -56,6 +56,17 @@ def test_a_change_has_the_reports_causes_in_either_direction(workspace, runs):
     assert "1. New (+74 ms): Steps have grown from" in text_of(workspace)
 
 
+def test_a_renamed_script_has_not_changed(runs):
+    before, after = runs(*[lambda *_: {"main work": 20}] * 2)
+    after.write_text(after.read_text().replace("train.py", "tried.py"))
+    assert read_diff(before, after)["changes"] == []
+
+
+def test_a_stall_that_moves_to_another_function_is_not_gone(workspace, runs):
+    runs(lambda *_: {"main next unzip": 90}, lambda *_: {"main next decode": 40})
+    assert "1. Better than before (-50 ms)" in text_of(workspace)
+
+
 def test_a_finding_of_both_runs_is_no_cause(runs):
     loading = {"main next load": 60}
     answer = read_diff(*runs(lambda *_: loading, lambda *_: loading | {"main backward": 70}))
@@ -78,6 +89,14 @@ def test_noise_is_told_from_a_change_of_the_same_size(workspace, runs):
 def test_one_long_pause_is_no_noise(runs):
     answer = read_diff(*runs(nothing, lambda rank, step: {"main fetch": 2000 * (step == 9)}))
     assert not answer["is_noise"] and answer["causes"][0]["finding"]["kind"] == "stall"
+
+
+def test_a_pause_of_both_runs_hides_no_change(workspace, runs):
+    def work(more):
+        return lambda rank, step: {"main work": more, "main evaluate": 3000 * (step == 9)}
+
+    assert not read_diff(*runs(work(10), work(16)))["is_noise"]
+    assert "A few long steps aside, it went from 112 ms to 118 ms" in text_of(workspace)
 
 
 def test_a_busier_host_is_not_put_down_to_a_function(workspace, runs):

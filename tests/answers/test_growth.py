@@ -65,6 +65,21 @@ def test_of_the_models_functions_the_one_that_grew_is_named(findings):
     assert facts(found)[:2] == ("growth", "attend")
 
 
+def test_growth_hides_no_straggler_in_the_same_function(findings):
+    found = findings(lambda rank, step: {"score": 4 * step + 70 * rank})
+    assert [(each["kind"], each["ranks"]) for each in found] == [
+        ("growth", [0, 1]),
+        ("straggler", [1]),
+    ]
+
+
+def test_work_that_takes_the_place_of_other_work_costs_the_difference(findings):
+    (found,) = findings(lambda rank, step: {"first": 50} if step <= 20 else {"second": 110})
+    assert found["lost_seconds"] == pytest.approx(20 * 0.06)
+    (found,) = findings(lambda rank, step: {"usual": 50} if step % 10 else {"rare": 500})
+    assert found["lost_seconds"] == pytest.approx(4 * 0.45)
+
+
 def test_a_network_that_stays_slow_from_some_step(tmp_path):
     job, now = Timeline(2), 0
     for step in range(41):
@@ -89,11 +104,32 @@ def test_a_rank_that_alone_gets_slower_is_a_straggler_since_then(findings):
         lambda rank, step: {"score": 0.2 * step},
         lambda rank, step: {"score": 60 * (step >= 39)},
         lambda rank, step: {name: ms * (1 + 0.7 * (step > 20)) for name, ms in STEP.items()},
+        lambda rank, step: {"train_epoch": 90} if step < 20 else {"tune_epoch": 60},
+        lambda rank, step: {"score": 2 * step, "keep_pace": 90 - 2 * step},
     ],
-    ids=["a slow start", "reset in each epoch", "slight", "the last steps", "a busier host"],
+    ids=[
+        "a slow start",
+        "reset in each epoch",
+        "slight",
+        "the last steps",
+        "a busier host",
+        "a quicker phase",
+        "paced",
+    ],
 )
 def test_these_are_no_growth(findings, work_of):
     assert findings(work_of) == []
+
+
+def test_growth_shows_through_a_load_that_comes_and_goes(findings):
+    def wait_ms(rank, step):
+        return (20 + 6 * step) * (step * 7 % 3 > 0)
+
+    def work(rank, step):
+        return {name: (20 + 6 * step + wait_ms(rank, step)) / 2 for name in list(STEP)[:2]}
+
+    found = findings(lambda *at: work(*at) | {"train step": 1}, ranks=1, core_wait_of=wait_ms)
+    assert ("growth", "forward") in [facts(each)[:2] for each in found if "since_step" in each]
 
 
 def test_waits_for_a_core_are_no_growth(findings):

@@ -172,3 +172,22 @@ def test_a_job_that_only_sleeps_is_not_said_to_compute(workspace):
     workspace.distprof("job.py")
     message = read_report([workspace / "trace.distprof"])["bound"]["message"]
     assert "in the program's code" in message and "comput" not in message
+
+
+def test_a_librarys_thread_that_only_sleeps_tops_no_table(workspace):
+    workspace.write(
+        "site-packages/bar.py", "import time\ndef refresh():\n    while 1: time.sleep(0.02)"
+    )
+    source = """
+        import bar, threading, time
+        def work(): time.sleep(0.05)
+        threading.Thread(target=bar.refresh, daemon=True).start()
+        work()
+    """
+    workspace.distprof(workspace.write("job.py", source), env={"PYTHONPATH": "site-packages"})
+    report = read_report([workspace / "trace.distprof"])
+    sleep = by_name(report["functions"])["time.sleep"]
+    busy_seconds = sleep["self_seconds"] - sleep["idle_seconds"]
+    assert sleep["idle_seconds"] > 0
+    assert busy_seconds <= by_name(report["functions"])["work"]["total_seconds"]
+    assert "refresh" not in by_name(report["own_functions"])

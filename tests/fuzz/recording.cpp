@@ -132,7 +132,7 @@ void feed_other_sinks(const Preamble& preamble, const CallsFile& calls, const Se
     std::vector<uint8_t> treatments;
     for (uint8_t id = 0; id < kFunctions; ++id) {
         classes.push_back(
-            {FunctionClass::Kind(id % 5), uint8_t(id % 7), uint8_t(id % 9), uint8_t(id % 3)});
+            {FunctionClass::Kind(id % 6), uint8_t(id % 7), uint8_t(id % 9), uint8_t(id % 3)});
         treatments.push_back(id % 5 ? 0 : id % 4);
     }
     CallRows rows(treatments, {settings.first_ns, 0, kLatestTime}, 0);

@@ -69,7 +69,7 @@ class Timeline:
             start = self.call(rank, path, start, start + length)
         return start
 
-    def _all_reduce(self, rank, sequence, start, end, **more):
+    def all_reduce(self, rank, sequence, start, end, **more):
         group = {"group": "0", "group_size": self._ranks, "seq": sequence, "bytes": 10**6} | more
         self._events.append(
             _slice("collective", "all_reduce", 100 + rank, 1, start, end - start, **group)
@@ -82,14 +82,14 @@ class Timeline:
             issue = issues[rank] if issues else arrival
             self.call(rank, "train time.item" if issues else "sync all_reduce", issue, end)
             queued = {"queued_seconds": (arrival - issue) / 1000} if issues else {}
-            self._all_reduce(rank, sequence, issue, end, **queued)
+            self.all_reduce(rank, sequence, issue, end, **queued)
         return end
 
     def overlap(self, sequence, issues, waits):
         """One that each rank waits for only later, if it is not over by then."""
         end = max(issues) + TRANSFER_MS
         for rank, (issue, wait) in enumerate(zip(issues, waits, strict=True)):
-            self._all_reduce(rank, sequence, issue, end)
+            self.all_reduce(rank, sequence, issue, end)
             self.call(rank, "sync all_reduce", wait, end)
         return max(end, *waits)
 
@@ -105,12 +105,15 @@ class Timeline:
     ):
         """With such a meeting. Returns the end."""
         end = self.meet(sequence or step + 1, arrivals, issues, transfer_ms)
-        for rank in range(len(arrivals)):
+        self.mark_step(step, start, end, core_waits, len(arrivals))
+        return end
+
+    def mark_step(self, step, start, end, core_waits=None, ranks=None):
+        for rank in range(ranks or self._ranks):
             pid = 100 + rank
             wait_ms = core_waits[rank] if core_waits else 0
             wait = {} if wait_ms is None else {"core_wait_ns": wait_ms * 10**6}
             self._events.append(_slice("step", f"step {step}", pid, 2, start, end - start, **wait))
-        return end
 
     def write(self, path):
         processes = list(self._processes.values())

@@ -202,6 +202,7 @@ void Aggregate::enter(OpenCall entered, uint32_t treatment, int64_t time_ns) {
         }
         if (kind == FunctionClass::kOwn || own.precedence) call.is_idle = false;
         call.is_idle |= own.state >= FunctionClass::kFirstIdleState;
+        call.is_idle |= kind == FunctionClass::kSleep && !call.has_own;
         note_doing(doing, start_ns);
     }
 }

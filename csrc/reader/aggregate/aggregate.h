@@ -19,7 +19,8 @@ namespace distprof {
 
 // What analysis/profile/classify.py says of each function.
 struct FunctionClass {
-    enum Kind : uint8_t { kLibrary, kInstalled, kOwn, kSkipped, kSkippedWithCallees };
+    // A sleep is a library's function. It is idle where none of the program's own has called it.
+    enum Kind : uint8_t { kLibrary, kInstalled, kOwn, kSleep, kSkipped, kSkippedWithCallees };
 
     static constexpr uint8_t kWakingState = 1;     // It is kept, however short.
     static constexpr uint8_t kOptimizerStage = 4;  // It yields to the stages of its closure.

@@ -48,7 +48,7 @@ class State(enum.IntEnum):
 
 
 # As in csrc/reader/aggregate/aggregate.h.
-_LIBRARY, _INSTALLED, _OWN, _SKIPPED, _SKIPPED_WITH_CALLEES = range(5)
+_LIBRARY, _INSTALLED, _OWN, _SLEEP, _SKIPPED, _SKIPPED_WITH_CALLEES = range(6)
 _PRECEDENCE = {State.GC: 1, State.IMPORT: 1, State.COMPILE: 2}
 
 # Each is matched against "file:name" of a Python function, and ":name" of anything else.
@@ -89,6 +89,7 @@ _STATES = {
 }
 # What runs a notebook's cells is never the program.
 _NOTEBOOK = ("IPython/", "ipykernel/", "jupyter_client/", "tornado/", "traitlets/", "zmq/")
+_SLEEPS = ("time.sleep", "<built-in function sleep>")
 _NAMELESS = ("<lambda>", "<genexpr>")
 _WRAPPERS = ("_call_impl", "wrapper", "__call__", "decorate_context")
 
@@ -114,6 +115,8 @@ def class_of(function: Function) -> bytes:
         kind = _LIBRARY
     elif function.category == "user_annotation" or not function.is_library:
         kind = _OWN
+    elif function.qualified_name in _SLEEPS:
+        kind = _SLEEP
     elif function.short_file.startswith(_NOTEBOOK):
         kind = _LIBRARY
     else:
@@ -144,7 +147,7 @@ def class_within(function: Function, is_outer: bool, takes_any: bool) -> bytes:
     kind, stage, state, precedence = class_of(function)
     is_plumbing = stage or function.qualified_name.endswith((*_NAMELESS, *_WRAPPERS))
     if (kind == _OWN and (is_outer or takes_any)) or (
-        kind == _LIBRARY and takes_any and not is_plumbing
+        kind in (_LIBRARY, _SLEEP) and takes_any and not is_plumbing
     ):
         kind = _INSTALLED
     return bytes((kind, stage, state, precedence))

@@ -28,6 +28,7 @@ from distprof.model.trace import Trace
 _MOST_WARM_UP_STEPS = 3
 _SLOW_WARM_UP_FACTOR = 2
 _PROFILES_KEPT = 16
+_NOTABLE_CORE_WAIT_SHARE = 0.1
 
 
 class Job:
@@ -89,8 +90,19 @@ class Job:
         shares = [each for each in map(self._core_wait_share, self.leaders) if each is not None]
         return sum(shares) / max(len(shares), 1)
 
+    @property
+    def lacks_cores(self) -> bool:
+        return self.mean_core_wait_share >= _NOTABLE_CORE_WAIT_SHARE
+
+    def threads_that_fit(self, process: Process) -> int | None:
+        """If torch has more. With more ranks than cores, no number of threads would fit."""
+        if not (own := process.torch_threads) or own.threads < 2:
+            return None
+        sharing = self._pools_by_cores[process.host, own.cores, own.first_core]
+        return own.cores // sharing if sharing <= own.cores < sharing * own.threads else None
+
     @functools.cached_property
-    def pools_by_cores(self) -> Counter[tuple[str, int, int]]:
+    def _pools_by_cores(self) -> Counter[tuple[str, int, int]]:
         """How many ranks use torch's threads, by their host, its cores and the first of those."""
         pools = ((each.host, each.torch_threads) for each in self.leaders)
         return Counter((host, own.cores, own.first_core) for host, own in pools if own)

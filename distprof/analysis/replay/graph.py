@@ -88,6 +88,7 @@ class Graph:
         self._paths = native.LongestPaths(len(times), edges.tobytes())
 
         self._measured = times[self._step_nodes]
+        self.measured_steps = self._of_steps(np.diff(self._measured)[:, 0])
         self._sync_gates = joined(lambda each: each.sync_gates)
         self._first_nodes = joined(lambda each: each.first_nodes)
         self._firsts = np.flatnonzero(np.concatenate([each.is_restart for each in ranks]))

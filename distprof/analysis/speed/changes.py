@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass
 
 from distprof.analysis.memory.changes import PeakChange, compare_peaks
 from distprof.analysis.speed.findings import Finding, Setting
-from distprof.analysis.speed.run_costs import Cost, Run, Subject, SubjectKind, lineless
+from distprof.analysis.speed.run_costs import Cost, Run, Subject, SubjectKind
 
 _LEAST_CHANGE_SECONDS = 1e-7
 _STANDARD_ERRORS, _LEAST_NOISE_SHARE = 3, 0.01
@@ -50,6 +51,8 @@ class ChangedCause:
 class Comparison:
     is_per_step: bool  # Times are those of a steady step. If either run has none, of the run.
     times: Times
+    usual: Times  # Likewise, without what the longest steps add.
+    step_counts: tuple[int, int]
     causes: tuple[ChangedCause, ...]
     # Each only if it is a large part of the change: waits for a CPU core, and the tracer's time.
     core_waits: Times | None
@@ -64,8 +67,8 @@ class Comparison:
 
     @property
     def is_noise(self) -> bool:
-        """One long pause looks like noise, but has a cause."""
-        return self.times.is_noise and not self.causes
+        """A long pause makes much noise, which may hide a change, or be one that has a cause."""
+        return self.times.is_noise and self.usual.is_noise and not self.causes
 
     @property
     def is_all_alike(self) -> bool:
@@ -96,6 +99,7 @@ def compare(before: Run, after: Run) -> Comparison:
     has_groups = all(each.group for report in reports for each in report.collectives)
     outer, subjects = before.outer_names() | after.outer_names(), dict[Subject, Subject]()
     old, new = (_by_key(run.costs(is_per_step, has_groups, outer), subjects) for run in runs)
+    old |= {moved: old.pop(key) for key, moved in _moves(old.keys(), new.keys())}
     whole = _times(before.whole(is_per_step), after.whole(is_per_step))
 
     # What only one run recorded has not changed for that.
@@ -109,6 +113,8 @@ def compare(before: Run, after: Run) -> Comparison:
     return Comparison(
         is_per_step,
         whole,
+        _times(before.usual(), after.usual()) if is_per_step else whole,
+        (before.report.steady_steps, after.report.steady_steps),
         tuple(sorted(_causes(before, after, whole, is_per_step), key=_largest_first)),
         _if_telling(Times(before.core_wait_seconds, after.core_wait_seconds, None), whole),
         _if_telling(Times(before.tracer_seconds, after.tracer_seconds, None), whole),
@@ -147,6 +153,15 @@ def _by_key(
         so_far = found.get(subject.key, _NO_COST)
         found[subject.key] = Cost(so_far.seconds + cost.seconds, _joint_error(so_far, cost))
     return found
+
+
+def _moves(old: Set[Subject], new: Set[Subject]) -> list[tuple[Subject, Subject]]:
+    """Functions that are in another file now, as when the script was copied to try a fix."""
+    by_name: dict[str, tuple[list[Subject], list[Subject]]] = defaultdict(lambda: ([], []))
+    for key in old ^ new:
+        if key.kind == "function":
+            by_name[key.name.partition(" (")[0]][key in new].append(key)
+    return [(gone[0], come[0]) for gone, come in by_name.values() if len(gone) == len(come) == 1]
 
 
 def _joint_error(one: Cost, other: Cost) -> float | None:
@@ -188,4 +203,10 @@ def _key_of(finding: Finding) -> Hashable:
     if isinstance(finding.evidence, Setting):
         return finding.evidence.name
     function = finding.cause.function
-    return finding.kind, finding.cause.kind, function and lineless(function.label)
+    # A job has one finding of each of these causes, whichever function has most of it.
+    is_one = finding.cause.kind in ("data", "gc") or not function
+    return (
+        finding.kind,
+        finding.cause.kind,
+        None if is_one else function and function.qualified_name,
+    )

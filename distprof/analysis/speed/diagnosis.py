@@ -48,6 +48,7 @@ class Diagnosis:
     pipeline: Pipeline | None
     layers: tuple[Layer, ...] = ()
     latencies: tuple[Latency, ...] = ()
+    lacks_layers: bool = False  # The model takes the time, and a recording could say where.
 
 
 class Summaries:
@@ -87,14 +88,18 @@ class Summaries:
         findings += self._latencies.findings(replays, tuple(findings))
         findings += self._layers.findings(replays, tuple(findings))
         findings.sort(key=lambda finding: -finding.lost_ns)
+        bound = bound_of(first, findings, max((each.share for each in notes), default=0))
+        layers, is_pass = self._layers.rows(), first.graph.of_kinds(lambda k: k.doing.stage.is_pass)
+        is_of_model = np.nanmean(first.graph.sums(is_pass)) > first.step_ns / 2
         return Diagnosis(
-            bound_of(first, findings, max((each.share for each in notes), default=0)),
+            bound,
             tuple(findings),
             (*notes, *notes_on(first)),
             _step_of(first),
             pipeline_of(first),
-            self._layers.rows(),
+            layers,
             self._latencies.rows(),
+            bool(is_of_model and self.job.has_recordings and not layers),
         )
 
 
@@ -114,10 +119,12 @@ def _findings_of(
     unsplit_ns = replayed.parts_ns[:, UNSPLIT].min()
     findings, hidden, fixed, explained = [], [], graph.untraced, graph.untraced
     for suspect in sorted(likely, key=_most_telling_first)[:_MOST_SUSPECTS]:
-        if suspect.is_mostly_gone_in(explained):
+        if not isinstance(suspect.evidence, Setting):
+            suspect.leave_out(explained)
+        if suspect.most_ns < suspect.least_ns:
             continue
         scenario = suspect.put_right()
-        if (lost_ns := graph.gain(scenario)) < suspect.least_ns:
+        if (lost_ns := min(graph.gain(scenario), suspect.most_gain_ns)) < suspect.least_ns:
             hidden.append(suspect)
             continue
         # The time may have gone to a rank that is not here, which would then still be late.

@@ -277,6 +277,7 @@ class Finding:
     steady_ns: float  # What the loss is a share of: the replayed steps, without the tracer's time.
     steps: tuple[int, ...]
     step_count: int  # Of those replayed. 0 if the job has no steps.
+    lacks_cores: bool = False  # Then more threads or workers are no remedy.
 
     @property
     def lost_share(self) -> float:

@@ -10,7 +10,7 @@ from distprof.analysis.speed.findings import Finding
 from distprof.analysis.speed.replayed import Replayed
 from distprof.model.across_ranks.collectives import END_SOURCES
 
-_NOTABLE_CORE_WAIT_SHARE, _NOTABLE_UNSPLIT_SHARE = 0.1, 0.02
+_NOTABLE_UNSPLIT_SHARE = 0.02
 _STUCK_STEPS, _STUCK_NS = 3, 2e9
 
 
@@ -88,5 +88,5 @@ def notes_on(replayed: Replayed) -> Iterator[Note]:
         yield UnseenWaits(tuple(each.role.rank for each in replayed.unseen_waiters))
     if job.skews:
         yield SkewedClocks()
-    if job.mean_core_wait_share >= _NOTABLE_CORE_WAIT_SHARE:
+    if job.lacks_cores:
         yield CoreWait(job.mean_core_wait_share)

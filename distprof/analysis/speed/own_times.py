@@ -27,7 +27,11 @@ class OwnTimes:
             for thread in profile.threads.values():
                 waited = thread.doings(*np.clip(waits, *span)) if thread is profile.main else {}
                 for doing, time_ns in thread.doings(*np.array(span)[:, None]).items():
-                    if doing.function and not doing.state.is_idle:
+                    # A library's own thread, as a progress bar's, lasts as long as the job does.
+                    is_aside = (
+                        thread is not profile.main and doing.function and doing.function.is_library
+                    )
+                    if doing.function and not (doing.state.is_idle or is_aside):
                         wait_ns = waited.get(doing, 0)
                         sums[doing.function.label, is_steady] += max(time_ns - wait_ns, 0)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -88,9 +89,16 @@ class Replayed:
 
     def measured_step_ns(self, columns: Integers) -> float:
         """The median of those steps."""
-        lengths = self.job.step_ns
-        numbers = self.graph.numbers[columns].tolist()
-        return float(np.median([lengths.get(number, self.step_ns) for number in numbers]))
+        return float(np.median(self._measured_steps[columns]))
+
+    def lengthening_ns(self, columns: Integers, usual: Integers) -> float:
+        """How much longer those steps were, in all, than the usual ones."""
+        return float((self._measured_steps[columns] - self.measured_step_ns(usual)).clip(0).sum())
+
+    @functools.cached_property
+    def _measured_steps(self) -> Floats:
+        means: Floats = np.nanmean(self.graph.measured_steps, axis=0)
+        return means
 
     def stretches(self, place: int, columns: Mask) -> Integers:
         """Those steps of a rank, as starts and ends."""
@@ -110,5 +118,13 @@ class Replayed:
         culprits = culprits_of(self.processes[place] for place in places)
         steps = tuple(self.graph.numbers[columns].tolist()) if self.step_count else ()
         return Finding(
-            kind, culprits, cause, evidence, lost_ns, self.total_ns, steps, self.step_count
+            kind,
+            culprits,
+            cause,
+            evidence,
+            lost_ns,
+            self.total_ns,
+            steps,
+            self.step_count,
+            self.job.lacks_cores,
         )

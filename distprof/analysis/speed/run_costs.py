@@ -22,6 +22,7 @@ SubjectKind = Literal["function", "part", "operator", "kernel", "collective"]
 
 _LINE = re.compile(r":\d+\)$")
 _MOST_RANKS, _MOST_PROCESSES = 4, 33  # Whose calls are read again.
+_USUAL_QUANTILE = 0.8
 _FEWEST_BLOCKS, _MOST_BLOCKS = 4, 10
 
 
@@ -68,11 +69,16 @@ class Run:
             return Cost(self.report.seconds)
         return cost_of(np.array([step.seconds for step in self.report.steady]))
 
+    def usual(self) -> Cost:
+        """A steady step, if no few long ones counted for more than the rest."""
+        seconds = np.array([step.seconds for step in self.report.steady])
+        return cost_of(seconds.clip(max=np.quantile(seconds, _USUAL_QUANTILE)))
+
     def outer_names(self) -> set[str]:
         """Of the functions that hold the whole loop."""
         leaders = (each for each in self._job.leaders if each.role.rank in self._ranks)
         found = (f for each in leaders for f in libraries.outer_functions(self._job, each))
-        return {lineless(function.label) for function in found if function}
+        return {function.qualified_name for function in found if function}
 
     def costs(
         self, is_per_step: bool, has_groups: bool, outer: Set[str]
@@ -138,7 +144,7 @@ def _parts_in(
         for (function, _, state), times_ns in doings_by_step(thread, steps, within).items():
             if not function or state.is_idle:
                 continue
-            if thread is profile.main and lineless(function.label) in outer_names:
+            if thread is profile.main and function.qualified_name in outer_names:
                 outer.add(function)
             else:
                 yield function.label, Subject("function", function.label), times_ns

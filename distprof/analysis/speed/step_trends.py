@@ -9,7 +9,7 @@ import numpy as np
 from distprof.model.arrays import Floats
 
 _FEWEST_STEPS, _FEWEST_AT_A_LEVEL, _MOST_POINTS = 8, 3, 60
-_LEAST_EXPLAINED, _OVERLAP_QUANTILE = 0.7, 0.25
+_LEAST_EXPLAINED, _OVERLAP_QUANTILE = 0.7, 0.15
 _FAVOUR_FOR_ALL_ALONG = 1.02
 
 

@@ -35,14 +35,14 @@ _BY_CAUSE: dict[CauseKind, str] = {
     "compute": "Try doing that work less often, or outside the training loop.",
     "wait": "Try starting what it waits for earlier, or waiting for it outside the training loop.",
     "gil": "Try moving that thread's work to a process.",
-    "cores": "Try a look at that host's other processes, and at the rank's CPU affinity.",
-    "communication": "Try a look at the links in those steps, and at other traffic on them.",
+    "cores": "Try checking that host's other processes, and the rank's CPU affinity.",
+    "communication": "Try checking the links in those steps, and other traffic on them.",
     "unknown": "Try a full trace of a few steps, with --log-torch if it has a GPU.",
 }
 _ON_GROWTH: dict[CauseKind, str] = {
     "gc": "Try keeping fewer Python objects from step to step: each collection visits them all.",
-    "data": "Try a look at what is read from that step on: its storage, its size, or a cache.",
-    "communication": "Try a look at the messages' sizes from that step on, and then at the links.",
+    "data": "Try checking what is read from then on, and whether a prefetched queue has run dry.",
+    "communication": "Try checking the messages' sizes from that step on, and then the links.",
 }
 
 
@@ -52,11 +52,13 @@ def advice_on(finding: Finding) -> str:
         case Delay() | Stall() | Recompiles():
             return _by_cause(finding)
         case Growth(onset):
-            usual = f"Try a look at what the program or its input changes at step {onset.step}."
+            usual = f"Try checking what the program or its input changes at step {onset.step}."
             if onset.is_gradual:
                 usual = "Try resetting or bounding whatever that code keeps from step to step."
             if _is_model(finding):
-                usual = "Try logging the batches' shapes, to see whether they have grown."
+                usual = (
+                    "Try logging the shapes and passes of a step, and check for a retained graph."
+                )
             return _ON_GROWTH.get(finding.cause.kind, usual)
         case HeavyStage():
             return "Try moving layers off that stage."
@@ -84,6 +86,10 @@ def _is_model(finding: Finding) -> bool:
 def _by_cause(finding: Finding) -> str:
     if (function := finding.cause.function) and "HtoD (Pageable" in function.label:
         return ADVICE_ON_UPLOADS
+    if finding.cause.kind == "data" and finding.lacks_cores:
+        return (
+            "Try doing that work once, ahead of training. The host has no cores for more workers."
+        )
     if isinstance(finding.evidence, Delay) and finding.cause.kind != "unknown":
         if isinstance(finding.cause, OnDevice):
             return (

@@ -28,7 +28,7 @@ _ADVICE_BY_CAUSE = {
     "logging": "Try handing the records to another thread, as logging.handlers.QueueHandler does.",
 }
 _ADVICE_BY_DIFFERENCE = {
-    "only": "Try running {} ahead of time or in a background thread, and keeping its result.",
+    "only": "Try running {} ahead of time or in a background thread, off the path of the rest.",
     "more often": "Try a limit on how often each runs {}, or doing that work in one batch.",
     "longer": "Try a cache in front of {}, or a limit on its time or its input.",
 }

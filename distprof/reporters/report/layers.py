@@ -30,11 +30,12 @@ def about_layer(finding: Finding, evidence: HeavyLayer) -> str:
         f"{' a step' * bool(finding.step_count)}, and none of the other {evidence.other_count} "
         f"layers takes more than {_time(evidence.next_seconds)} by itself."
     )
+    text += step_after(finding, f"If {'they' if loss else 'it'} took only that long")
     if layer.shapes:
         text += f" The costliest shapes of {layer.name}: {layer.shapes[0][0]}."
     elif operator := layer.main_operator:
         text += f" Most of the time of {layer.name} is in {operator}."
-    return text + step_after(finding, f"If {'they' if loss else 'it'} took only that long")
+    return text
 
 
 def _about_loss(loss: Layer) -> str:
@@ -48,9 +49,8 @@ def advice_on_layer(finding: Finding, evidence: HeavyLayer) -> str:
     layer = evidence.layer
     if evidence.is_output and (evidence.loss or layer.name.endswith("lm_head")):
         return (
-            f"Try giving {layer.name} fewer rows: pad less, by grouping inputs of like length, or "
-            "drop the positions that the loss ignores before it. Its cost also falls with the "
-            "number of its outputs."
+            f"Try fewer outputs for {layer.name}, or fewer rows: if batches are padded, group "
+            "inputs of like length, or drop the positions that the loss ignores before it."
         )
     if not layer.operators and layer.backward_seconds is None:
         return f"Try --log-torch --record-shapes, to see the operators of {layer.name}."

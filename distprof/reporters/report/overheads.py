@@ -35,12 +35,13 @@ _SETTINGS: dict[SettingName, _Words] = {
     "persistent_workers": _Words(
         "DataLoader workers were started anew {times}{on}",
         "With workers that stay",
-        "Try DataLoader(persistent_workers=True), and keep the one loader for all epochs.",
+        "Try persistent_workers=True on each DataLoader, validation's too, and make each once.",
     ),
     "num_workers": _Words(
-        "Batches are loaded without workers{on}, so training stops for each",
+        "A DataLoader without workers has its batches loaded between the steps{on}",
         "With workers that keep up",
-        "Try DataLoader(num_workers=2), or more if the host has free cores.",
+        "Try DataLoader(num_workers=2), or more, if the host has free cores. This is the same "
+        "time as any finding on loading data, so the two gains do not add up.",
     ),
     "threads": _Words(
         "torch runs more threads than there are CPU cores{on}, so they wait for each other",
@@ -58,7 +59,8 @@ _SETTINGS: dict[SettingName, _Words] = {
     "no_sync": _Words(
         "DDP all-reduces the gradients in each of a step's {count} backward passes",
         "With an all-reduce in the last alone",
-        "Try `with model.no_sync():` around the forward and backward of all passes but the last.",
+        "Try `with model.no_sync():` around each forward and backward that only accumulates. "
+        "A model's last pass before its update must stay outside it.",
     ),
     "graph_breaks": _Words(
         "torch.compile's graphs break {each_step}{on}, most often {place}",

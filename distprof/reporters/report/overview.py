@@ -74,7 +74,7 @@ def _named_parts(bound: Bound) -> list[tuple[str, float]]:
     names = {
         "compute": "in the program's code",
         "input": "loading data",
-        "host": "in pauses, as for collections, logging or locks",
+        "host": "in pauses, as for collections, imports, logging or locks",
         "communication": "in transfers",
         "waiting": "waiting for other ranks",
         "unsplit": "in collectives",
@@ -96,7 +96,8 @@ def about_no_findings(diagnosis: Diagnosis) -> str:
         return "No findings."
     if any(isinstance(note, HiddenDelays) for note in diagnosis.notes):
         return "No findings: no one fix gains much."
-    return "No findings: no one rank or function stands out."
+    more = " For the model's time by layer, trace it with --log-torch." * diagnosis.lacks_layers
+    return f"No findings: no one rank or function stands out.{more}"
 
 
 def about_note(note: Note) -> str:
@@ -104,8 +105,8 @@ def about_note(note: Note) -> str:
         case CoreWait(share):
             return (
                 f"Training waited for a free CPU core for {wording.percent(share)} of the time, "
-                "which lengthens every function here. Run fewer threads or workers, or on more "
-                "cores."
+                "which lengthens every function here. The host has more threads, workers or other "
+                "programs than cores."
             )
         case HiddenDelays(delays, after_ns, is_per_step):
             each = " ".join(f"{subject_of(d)} {about_cause(d.cause, 'longer')}." for d in delays)

@@ -57,7 +57,7 @@ def _findings(report: Report) -> Iterator[str]:
     for number, (text, advice) in enumerate(texts, 1):
         yield from numbered(number, text, advice)
     if not texts:
-        yield about_no_findings(diagnosis)
+        yield from wrapped(about_no_findings(diagnosis))
     for note in diagnosis.notes:
         yield from wrapped(about_note(note))
 

@@ -40,6 +40,10 @@ def many_layers(count=20):
     return nn.Sequential(*(m for _ in range(count) for m in (nn.Linear(WIDTH, WIDTH), nn.Tanh())))
 
 
+def wide_layers():
+    return nn.Sequential(nn.Linear(WIDTH, 1024), nn.Linear(1024, 2048))
+
+
 def wait_for_device(seconds, *hook_arguments):
     time.sleep(seconds)
 
@@ -164,7 +168,7 @@ class AllReduceInEveryPass(SlowJob):
     kind, setting = "setting", "no_sync"
 
     def train(self):
-        self.use(nn.Sequential(nn.Linear(WIDTH, 1024), nn.Linear(1024, 2048)))
+        self.use(wide_layers())
         return super().train()
 
     def compute(self, step, batch):
@@ -253,6 +257,30 @@ class HealthyWithPersistentWorkers(Healthy, WorkersThatRestart):
 
 class HealthyWithNoSync(Healthy, AllReduceInEveryPass):
     kind = setting = None
+
+
+class HealthyWithTwinModels(Healthy):
+    """Their all-reduces are alike, but no_sync would let a model's replicas drift apart."""
+
+    def train(self):
+        self.use(wide_layers())
+        self.twin = self.model, self.optimizer
+        self.use(wide_layers())
+        return super().train()
+
+    def compute(self, step, batch):
+        for model in (self.twin[0], self.model):
+            model(batch[0, :1]).mean().backward()
+        self.twin[1].step()
+
+
+class HealthyWithCheapLoading(Healthy):
+    def collate(self, samples):
+        read_shard(0.0005)
+        return super().collate(samples)
+
+    def before_step(self, step):
+        wait_for_device(0.02)
 
 
 class HealthyWithCheapFindUnused(Healthy):

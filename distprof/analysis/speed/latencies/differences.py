@@ -93,7 +93,8 @@ class _Sums:
             self._times[is_awaited] = (self._rows["last"] - self._rows["first"])[is_awaited]
         # These times hold the tracer's own, and the lengths do not.
         lengths = self._excess_ns + slowest.usual_ns
-        self._added_ns = np.minimum(self._times, lengths) - self._usual_ns
+        added_ns = np.minimum(self._times, lengths) - self._usual_ns
+        self._added_ns = np.minimum(added_ns, self._excess_ns)  # It may replace other work.
 
     def tests(self) -> list[tuple[Difference, Mask]]:
         """The rows that could explain their slow one, for each kind of evidence. Surest first."""
@@ -165,7 +166,10 @@ class _Sums:
 
     def _is_other_work(self) -> Mask:
         """Validation among training steps, or inference among health checks, is no fault."""
-        is_model = self._are(names.runs_model) & (self._times >= _SHARE_OF_EXCESS * self._excess_ns)
+        is_long = self._times >= _SHARE_OF_EXCESS * self._excess_ns
+        # The model may be the least of a validation's time, as when its workers start anew.
+        is_named = self._in_item_with(is_long & self._are(names.evaluates)) & self._profile.trains
+        is_model = self._are(names.runs_model) & (is_long | is_named)
         if self._profile.trains:
             is_model &= self._rows["calls"] >= _MORE_MODEL_FACTOR * self._usual_calls
         else:

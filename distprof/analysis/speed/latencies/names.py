@@ -9,6 +9,7 @@ from distprof.model import Function
 from distprof.model.json_steps import is_engine_step, is_step
 
 # The ranges that torch and distprof open themselves.
+_EVALUATION = re.compile(r"(?i)validat|eval")
 _LIBRARY_RANGES = re.compile(
     r"Optimizer\.|enumerate\(DataLoader\)|DistributedDataParallel\.|DataParallel\.|FSDP::"
     r"|FullyShardedDataParallel\.|(nccl|gloo|c10d):|## Call Compiled|Torch-Compiled Region"
@@ -68,3 +69,7 @@ def blocks(function: Function) -> bool:
 def is_named_for_waiting(name: str) -> bool:
     """Nothing else tells a sleep until the next request from a sleep that stands for work."""
     return bool(_NAMED_FOR_WAITING.search(name.rpartition(".")[2].lower()))
+
+
+def evaluates(function: Function) -> bool:
+    return bool(_EVALUATION.search(function.qualified_name))

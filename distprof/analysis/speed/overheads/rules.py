@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distprof.analysis.profile.classify import Stage, State
-from distprof.analysis.profile.intervals import NO_INTERVALS, common, merged
+from distprof.analysis.profile.intervals import NO_INTERVALS, common, covered_ns, merged
 from distprof.analysis.profile.job import Job
 from distprof.analysis.speed.findings import SettingName
 from distprof.analysis.speed.overheads.regions import Region
@@ -22,6 +22,9 @@ from distprof.model.process import Process
 
 _NO_ROWS = np.zeros(0, np.int64)
 _LOOKED_INTO_SHARE = 0.02
+# A batch from a worker costs the training thread about the first, so a cheap one gains nothing.
+_HANDOVER_NS, _SHORTEST_BATCH_NS = 1e6, 5e6
+_MOST_UPDATES_OF_A_PASS = 0.8
 _IDLE = [state for state in State if state.is_idle]
 
 
@@ -48,6 +51,10 @@ _OWN_LOADING = Region(
 )
 _SEARCH_FOR_UNUSED = Region(_DDP + r"_DDPSink\.forward$|:_DDPSink$")
 _AFTER_FORWARD = Region(_DDP + r"(.*\.)?_post_forward$")
+_OPTIMIZER_STEP = Region(
+    r"torch/optim/optimizer\.py:Optimizer\.profile_hook_step.*wrapper$|:Optimizer\.step#"
+)
+_ZERO_GRAD = Region(r"torch/nn/modules/module\.py:(Module\.)?zero_grad$")
 _RESUMED = Region(r".*:torch_dynamo_resume_in_")
 _COMPILED_CALL = Region(r"torch/_dynamo/eval_frame\.py:(_TorchDynamoContext.*|compile_wrapper)$")
 _GRAPH_ENTRY = Region(
@@ -66,13 +73,7 @@ def _within(region: Region, job: Job, process: Process) -> Spent | None:
 
 def _anomaly_mode(job: Job, process: Process) -> Spent | None:
     """Autograd formats the stack for each node that it makes."""
-    spent = _within(_STACK_FORMATTING, job, process)
-    return spent and spent._replace(stretches=_outside_compiler(job, process, spent.stretches))
-
-
-def _outside_compiler(job: Job, process: Process, stretches: Integers) -> Integers:
-    thread = job.profile(process).main
-    return common(stretches, thread.stretches(thread.states == State.RUNNING))
+    return _within(_STACK_FORMATTING, job, process)
 
 
 def _restarted_workers(job: Job, process: Process) -> Spent | None:
@@ -98,23 +99,21 @@ def _restarted_workers(job: Job, process: Process) -> Spent | None:
 
 def _no_workers(job: Job, process: Process) -> Spent | None:
     spent = _within(_OWN_LOADING, job, process)
-    return spent and spent._replace(function=None)  # The program's own says more.
+    if not spent or (each_ns := covered_ns(spent.stretches) / spent.amount) < _SHORTEST_BATCH_NS:
+        return None
+    return spent._replace(share=1 - _HANDOVER_NS / each_ns, function=None)
 
 
 def _too_many_threads(job: Job, process: Process) -> Spent | None:
     """The training thread's waits for a core. Its spinning for the other threads does not show."""
-    if not (own := process.torch_threads) or own.threads < 2:
-        return None
-    sharing = job.pools_by_cores[process.host, own.cores, own.first_core]
-    # With more ranks than cores, no number of threads would do.
-    if not sharing <= own.cores < sharing * own.threads:
+    if not (fitting := job.threads_that_fit(process)):
         return None
     thread = job.profile(process).main
     is_running = (thread.states == State.RUNNING) & (thread.stages != Stage.DATA)
     running_ns = thread.time_where(~np.isin(thread.states, _IDLE), *process.steps[:, 1:].T)
     is_known = (process.core_waits >= 0) & (process.steps[:, 0] >= job.first_steady_step)
     share = process.core_waits[is_known].sum() / max(running_ns[is_known].sum(), 1)
-    return Spent(own.cores // sharing, thread.stretches(is_running), min(float(share), 1))
+    return Spent(fitting, thread.stretches(is_running), min(float(share), 1))
 
 
 def _find_unused_parameters(job: Job, process: Process) -> Spent | None:
@@ -141,6 +140,10 @@ def _all_reduce_in_every_pass(job: Job, process: Process) -> Spent | None:
     lasts = np.searchsorted(rounds, rounds, "right") - 1
     is_needless = (lasts > np.arange(len(rounds))) & (rounds < len(updates))
     is_needless &= (counts == counts[lasts]) & (sizes == sizes[lasts])
+    # Passes that each have an update of their own are those of several models.
+    updates_made = max(each.sums(profile).calls for each in (_OPTIMIZER_STEP, _ZERO_GRAD))
+    if updates_made >= _MOST_UPDATES_OF_A_PASS * len(rounds):
+        return None
     if 2 * len(np.unique(rounds[is_needless])) <= len(np.unique(rounds)):
         return None
     return Spent(
@@ -173,7 +176,7 @@ def _graph_breaks(job: Job, process: Process) -> Spent | None:
     share = breaks / (breaks + max(_COMPILED_CALL.sums(profile).calls, 1))
     commonest = max(resumed, key=lambda each: resumed[each].calls)
     name = commonest.qualified_name.rpartition("torch_dynamo_resume_in_")[2].rpartition("_at_")[0]
-    stretches = _outside_compiler(job, process, _GRAPH_ENTRY.stretches(job, process))
+    stretches = _GRAPH_ENTRY.stretches(job, process)
     return Spent(breaks, stretches, share, function=commonest._replace(qualified_name=name))
 
 

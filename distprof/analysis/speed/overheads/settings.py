@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distprof.analysis.profile.classify import State
+from distprof.analysis.profile.classify import Stage, State
 from distprof.analysis.profile.intervals import NO_INTERVALS
 from distprof.analysis.profile.job import Job
 from distprof.analysis.replay.nodes import Kind
@@ -21,6 +21,8 @@ from distprof.analysis.speed.suspects.stalls import least_loss_ns
 from distprof.analysis.speed.suspects.suspect import Suspect
 from distprof.model.arrays import Floats, Integers
 from distprof.model.process import Process
+
+_TOLD_APART = State.GC, State.COMPILE
 
 
 class _Found(NamedTuple):
@@ -37,7 +39,11 @@ class Settings:
         for rule in RULES:
             if spent := rule.find(self._job, leader):
                 times = doings_by_step(self._job.profile(leader).main, steps, spent.stretches)
-                work_ns = {Kind(doing): each * spent.share for doing, each in times.items()}
+                work_ns = {
+                    Kind(doing): each * spent.share
+                    for doing, each in times.items()
+                    if doing.state not in _TOLD_APART
+                }
                 self._found[rule][leader] = _Found(spent._replace(stretches=NO_INTERVALS), work_ns)
 
     def suspects(self, replayed: Replayed) -> Iterator[Suspect]:
@@ -58,6 +64,10 @@ def _suspect(replayed: Replayed, rule: Rule, found: dict[int, _Found]) -> Suspec
         for kind, times_ns in work_ns.items():
             if kind.key in numbers:
                 by_kind[numbers[kind.key]][place, columns] += times_ns
+    # Workers that lose their start are early for every batch after it.
+    if any(graph.kinds[number].doing.stage == Stage.DATA for number in by_kind):
+        for number in np.unique(graph.work["kind"][graph.is_wait]).tolist():
+            by_kind.setdefault(number, np.zeros(graph.shape))
     entries = [np.flatnonzero(graph.work["kind"] == number) for number in by_kind]
     cuts = [graph.spread(own, each) for own, each in zip(entries, by_kind.values(), strict=True)]
     rows, cut_ns = np.concatenate([np.zeros(0, np.int64), *entries]), np.concatenate([[], *cuts])

@@ -25,16 +25,42 @@ def growth_in(replayed: Replayed, family: Family) -> Suspect | None:
     graph = replayed.graph
     if not replayed.step_count:
         return None
+    (_, _, state), is_on_device = family.example
+    needs_core = not (is_on_device or state.is_idle)
+    # Threads that outnumber the cores spin for each other, for longer or shorter as it happens.
+    if (
+        needs_core
+        and family.is_model
+        and any(map(replayed.job.threads_that_fit, replayed.processes))
+    ):
+        return None
     own = graph.sums(family.entries)
-    series = np.nanmean(surplus.quickest(own, family.teams), axis=0)
+    measured, series = (
+        np.nanmean(surplus.quickest(each, family.teams), axis=0)
+        for each in (own, own * _shares_with_core(replayed) if needs_core else own)
+    )
     every, present = np.arange(len(series)), np.flatnonzero(series > series.max() / 100)
     # What runs only now and then, as validation does, is compared with its own earlier turns.
     for columns in (every, present)[: 1 + (2 * len(present) <= len(every))]:
-        rise = rise_in(series[columns])
-        if rise and _stands_out(replayed, family, series, trend := trend_of(rise, columns)):
+        if not (rise := rise_in(series[columns])):
+            continue
+        trend, factor = trend_of(rise, columns), _FACTOR_ON_DEVICE if is_on_device else _FACTOR
+        before, after = levels_of(series, trend)
+        if has_risen(replayed, measured, trend, factor, needs_core) and (
+            is_on_device or after >= factor * before * _slowing_of_host(replayed, family, trend)
+        ):
             cut_ns = _added(replayed, family, trend, columns[rise.first :])
             least_ns = least_loss_ns(replayed, _LEAST_SHARE)
-            return Suspect(graph, family.entries, cut_ns, least_ns, is_shared=True, trend=trend)
+            most_ns = replayed.lengthening_ns(columns[rise.first :], trend.before)
+            return Suspect(
+                graph,
+                family.entries,
+                cut_ns,
+                least_ns,
+                is_shared=True,
+                trend=trend,
+                most_gain_ns=most_ns,
+            )
     return None
 
 
@@ -55,31 +81,33 @@ def trend_of(rise: Rise, columns: Integers) -> Trend:
 def has_risen(
     replayed: Replayed, series: Floats, trend: Trend, factor: float, needs_core: bool
 ) -> bool:
-    """By so much, and by a good part of a step. What only lacked a core did not grow."""
+    """By so much, and the steps with it. What only lacked a core did not grow."""
     core_waits = np.nan_to_num(replayed.graph.core_waits).mean(axis=0) * needs_core
     before, after = levels_of(series, trend)
     after -= max(np.diff(levels_of(core_waits, trend))[0], 0)
-    least_ns = _LEAST_RISE_OF_STEP * replayed.measured_step_ns(trend.before)
-    return after - before >= least_ns and after >= factor * before
+    first_ns, last_ns = (replayed.measured_step_ns(each) for each in (trend.before, trend.after))
+    rise_ns = min(after - before, last_ns - first_ns)
+    return rise_ns >= _LEAST_RISE_OF_STEP * first_ns and after >= factor * before
 
 
 def levels_of(series: Floats, trend: Trend) -> tuple[float, float]:
     return float(np.median(series[trend.before])), float(np.median(series[trend.after]))
 
 
-def _stands_out(replayed: Replayed, family: Family, series: Floats, trend: Trend) -> bool:
-    (_, _, state), is_on_device = family.example
-    factor = _FACTOR_ON_DEVICE
-    if not is_on_device:
-        factor = _FACTOR * _slowing_of_host(replayed, family, trend)
-    return has_risen(replayed, series, trend, factor, not (is_on_device or state.is_idle))
+def _shares_with_core(replayed: Replayed) -> Floats:
+    """By cell: of the time in which the training thread could run, that in which it did."""
+    graph = replayed.graph
+    running = graph.sums(graph.of_kinds(lambda k: not (k.is_on_device or k.doing.state.is_idle)))
+    shares: Floats = np.nan_to_num(1 - graph.core_waits / running.clip(1), nan=1).clip(0.05, 1)
+    return shares
 
 
 def _slowing_of_host(replayed: Replayed, family: Family, trend: Trend) -> float:
     """By the rest of the training thread's work, and by the optimizer, which no batch lengthens."""
     graph, steps = replayed.graph, replayed.graph.shape[1]
     keys = graph.work["kind"].astype(np.int64) * steps + graph.work["cell"] % steps
-    sums = np.bincount(keys, graph.untraced.work_ns, len(graph.kinds) * steps).reshape(-1, steps)
+    work_ns = graph.untraced.work_ns * _shares_with_core(replayed).ravel()[graph.work["cell"]]
+    sums = np.bincount(keys, work_ns, len(graph.kinds) * steps).reshape(-1, steps)
     before, after = (np.median(sums[:, each], axis=1) for each in (trend.before, trend.after))
     is_yardstick = before >= _LEAST_SHARE_OF_A_YARDSTICK * before.sum()
     is_yardstick &= [

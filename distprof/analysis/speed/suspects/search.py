@@ -49,6 +49,7 @@ def _joined(suspects: list[Suspect]) -> list[Suspect]:
             alike.entries = np.concatenate([alike.entries, suspect.entries])
             alike.cut_ns = np.concatenate([alike.cut_ns, suspect.cut_ns])
             alike.least_ns = min(alike.least_ns, suspect.least_ns)
+            alike.most_gain_ns = max(alike.most_gain_ns, suspect.most_gain_ns)
             alike.is_plain |= suspect.is_plain
         else:
             joined.append(suspect)
@@ -77,6 +78,7 @@ def _of_family(replayed: Replayed, family: Family, is_spared: Mask) -> Iterator[
         is_apart = delay.is_culprit.sum() == 1 and is_saturated.sum() < 2
         if stall and not (is_apart and delay.most_ns >= stall.cells_ns.max(axis=0).sum() / 2):
             stall.cut_ns = np.minimum(stall.cut_ns + delay.cut_ns, graph.untraced.work_ns[entries])
+            stall.most_gain_ns += delay.most_ns
             continue
         found.append(delay)
         if stall and (others := stall.is_culprit & ~delay.is_culprit).any():

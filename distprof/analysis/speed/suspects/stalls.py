@@ -29,6 +29,7 @@ def stall_in(replayed: Replayed, family: Family) -> Suspect | None:
     """All that the quick ranks have of an overhead, or else what makes a few steps slow."""
     graph, entries = replayed.graph, family.entries
     own, share = graph.sums(entries), _OVERHEAD_SHARES.get(family.cause, np.inf)
+    most_ns = np.inf
     means = np.nanmean(own, axis=1)[:, None]  # Since ranks may take turns.
     usual = surplus.quickest(means, family.teams)
     if (is_overhead := usual >= share * replayed.step_ns).any():
@@ -39,10 +40,19 @@ def stall_in(replayed: Replayed, family: Family) -> Suspect | None:
         cells_ns, share = _spikes(replayed, surplus.quickest(own, family.teams)), _LEAST_SPIKE_SHARE
         if not cells_ns.any() or _are_long_batches(replayed, family, cells_ns):
             return None
+        every = np.arange(graph.shape[1])
+        most_ns = replayed.lengthening_ns(every[cells_ns.any(axis=0)], every)
     else:
         return None
     least_ns = least_loss_ns(replayed, share)
-    return Suspect(graph, entries, graph.spread(entries, cells_ns), least_ns, is_shared=True)
+    return Suspect(
+        graph,
+        entries,
+        graph.spread(entries, cells_ns),
+        least_ns,
+        is_shared=True,
+        most_gain_ns=most_ns,
+    )
 
 
 def least_loss_ns(replayed: Replayed, share: float) -> float:

@@ -11,8 +11,6 @@ from distprof.analysis.replay.graph import OPEN_GATE_NS, Graph, Scenario
 from distprof.analysis.speed.findings import Cause, Overhead
 from distprof.model.arrays import Floats, Integers, Mask
 
-_EXPLAINED_SHARE = 0.6
-
 
 class Trend(NamedTuple):
     """In columns of the graph."""
@@ -36,6 +34,8 @@ class Suspect:
     also: Mask | None = None  # Ranks that would have it as soon as the others did not.
     trend: Trend | None = None  # If it is the work that has been added since the first steps.
     evidence: Overhead | None = None  # If more is known than its times.
+    # What the steps lost by the clock. Work that takes the place of other work adds less to them.
+    most_gain_ns: float = np.inf
     # Of the graph's collectives, those that would not take place.
     skipped: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
 
@@ -67,9 +67,16 @@ class Suspect:
         scenario = graph.untraced.with_work(work_ns, is_open & graph.is_wait)
         return replace(scenario, transfers=transfers)
 
-    def is_mostly_gone_in(self, fixed: Scenario) -> bool:
-        gone_ns = (self.graph.untraced.work_ns - fixed.work_ns)[self.entries]
-        return bool(np.minimum(gone_ns, self.cut_ns).sum() >= _EXPLAINED_SHARE * self.most_ns)
+    def leave_out(self, fixed: Scenario) -> None:
+        """What is gone there is another's to tell, unless the cells that it spares lose as much."""
+        graph = self.graph
+        gone = graph.by_cell(self.entries, (graph.untraced.work_ns - fixed.work_ns)[self.entries])
+        if gone.any():
+            own = graph.by_cell(self.entries, self.cut_ns)
+            spared = gone[graph.has_step & (own == 0)]
+            gone -= np.median(spared) if len(spared) else 0
+            left = (1 - gone / own.clip(1)).clip(0, 1)
+            self.cut_ns = self.cut_ns * left.ravel()[graph.work["cell"][self.entries]]
 
 
 def is_in_turn(cells_ns: Floats) -> bool:
