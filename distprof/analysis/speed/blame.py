@@ -79,8 +79,7 @@ def finding_of(replayed: Replayed, suspect: Suspect, lost_ns: float) -> Finding:
         is_setting = isinstance(evidence, Setting) and evidence.name != "graph_breaks"
         kind = "setting" if is_setting else "host"
     elif trend:
-        series = np.nan_to_num(graph.sums(suspect.entries)[worst])
-        kind, evidence = "growth", growth_of(replayed, series, trend, extent)
+        kind, evidence = "growth", growth_of(replayed, _main_series(suspect, worst), trend, extent)
         places = sorted(places)
     elif suspect.is_shared or is_of_most or (len(places) == count and cause.kind == "data"):
         kind, evidence = (
@@ -104,6 +103,16 @@ def extent_of(replayed: Replayed, places: Sized) -> Extent | None:
     if len(places) <= max(count / 2, 1):
         return None
     return "every rank" if len(places) == count else "most ranks"
+
+
+def _main_series(suspect: Suspect, place: int) -> Floats | None:
+    """By step, of the one kind of work that has nearly all of it."""
+    kinds = suspect.graph.work["kind"][suspect.entries]
+    sums = np.bincount(kinds, suspect.cut_ns)
+    if sums.max() < (1 - _LARGE_PART) * sums.sum():
+        return None
+    series: Floats = suspect.graph.sums(suspect.entries[kinds == sums.argmax()])[place]
+    return np.nan_to_num(series)
 
 
 def _onset_in(replayed: Replayed, by_step: Floats) -> Onset | None:

@@ -200,7 +200,8 @@ class Growth:
     onset: Onset
     extent: Extent | None
     steps_ns: tuple[float, float]  # At first and at the end.
-    causes_ns: tuple[float, float]  # Likewise, in the steps that have it.
+    # Likewise, in the steps that have it. None if the rise is spread over several kinds of work.
+    causes_ns: tuple[float, float] | None
 
 
 SettingName = Literal[

@@ -85,14 +85,16 @@ def _since(onset: Onset | None) -> str:
 
 def _about_growth(finding: Finding, growth: Growth) -> str:
     (after, before), step = wording.apart(*growth.steps_ns[::-1]), growth.onset.step
-    own_after, own_before = wording.apart(*growth.causes_ns[::-1])
+    where = about_cause(finding.cause, "much of that time")
+    if growth.causes_ns:
+        own_after, own_before = wording.apart(*growth.causes_ns[::-1])
+        where = f"{about_cause(finding.cause)}: {own_before} at first, and {own_after} in the end"
     what = f"Steps went from {before} to {after} at step {step}"
     if growth.onset.is_gradual:
         what = f"Steps have grown from {before} to {after} since step {step}"
     return (
         f"{what}, costing {cost_of(finding)}. {subject_of(finding, growth.extent)} "
-        f"{about_cause(finding.cause)}: {own_before} at first, and {own_after} in the end."
-        f"{step_after(finding, 'Without the rise')}"
+        f"{where}.{step_after(finding, 'Without the rise')}"
     )
 
 

@@ -222,9 +222,12 @@ class GraphBreaks(SlowJob):
         torch._dynamo.reset()
         self.compiled = torch.compile(activate, backend="aot_eager")
 
+    def batches(self):
+        return (self.collate(range(BATCH)) for _ in range(10 * STEPS))
+
     def compute(self, step, batch):
         small = batch[0, :1].clone().requires_grad_()
-        for _ in range(500):
+        for _ in range(60):
             small = self.compiled(small, self.is_faulty)
         super().compute(step, batch + small)
 

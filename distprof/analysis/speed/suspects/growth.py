@@ -64,12 +64,14 @@ def growth_in(replayed: Replayed, family: Family) -> Suspect | None:
     return None
 
 
-def growth_of(replayed: Replayed, series: Floats, trend: Trend, extent: Extent | None) -> Growth:
+def growth_of(
+    replayed: Replayed, series: Floats | None, trend: Trend, extent: Extent | None
+) -> Growth:
     return Growth(
         Onset(int(replayed.graph.numbers[trend.first]), trend.is_gradual),
         extent,
         (replayed.measured_step_ns(trend.before), replayed.measured_step_ns(trend.after)),
-        levels_of(series, trend),
+        None if series is None else levels_of(series, trend),
     )
 
 
