@@ -137,6 +137,14 @@ def test_waits_for_a_core_are_no_growth(findings):
     assert findings(lambda *at: {"score": 5 + late(*at)}, core_wait_of=late) == []
 
 
+def test_cores_whose_speed_wanders_are_no_uneven_batches(findings):
+    def work(slowed):
+        return lambda rank, step: {n: STEP[n] * (1 + 0.6 * (step % 4 == rank)) for n in slowed}
+
+    assert [each["kind"] for each in findings(work(list(STEP)[:2]))] == ["imbalance"]
+    assert findings(work(STEP)) == []
+
+
 @pytest.mark.parametrize("count", [12, 50, 5000])
 def test_noise_seldom_rises_and_hides_no_jump(count):
     chooser, place = random.Random(count), count * 2 // 3

@@ -15,6 +15,7 @@ def library(monkeypatch):
         "alone": f"_SingleProcessDataLoaderIter._next_data ({_LOADER}:780)",
         "format": "format_stack (torch/fx/traceback.py:497)",
         "compile": "_compile (torch/_dynamo/convert_frame.py:900)",
+        "mapstar": "mapstar (multiprocessing/pool.py:47)",
         "ddp": "DistributedDataParallel.forward (torch/nn/parallel/distributed.py:1885)",
         "update": "Optimizer.profile_hook_step.<locals>.wrapper (torch/optim/optimizer.py:528)",
     }.items():
@@ -54,6 +55,11 @@ def test_workers_are_advised_only_for_batches_that_are_worth_a_handover(
 ):
     found = findings_of(tmp_path, lambda *_: {"train next alone load": batch_ms, "train step": 2})
     assert settings(found) == expected
+
+
+def test_a_pools_worker_that_maps_is_not_waiting(tmp_path):
+    (found,) = findings_of(tmp_path, lambda rank, _: STEP | {"train mapstar time.sleep": 60 * rank})
+    assert found["cause"] == "compute"
 
 
 def test_one_rank_with_slow_input_is_a_straggler(tmp_path):

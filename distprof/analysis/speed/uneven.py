@@ -15,12 +15,13 @@ from distprof.analysis.speed.blame import cause_in
 from distprof.analysis.speed.figures import Pipeline, PipelineStage
 from distprof.analysis.speed.findings import Finding, HeavyStage, Imbalance
 from distprof.analysis.speed.replayed import Replayed
+from distprof.analysis.speed.surplus import medians
 from distprof.model.arrays import Floats, Integers, Mask
 
 _LEAST_SHARE, _LEAST_SHARE_IF_REMOVED, _LEAST_STAGE_MARGIN = 0.05, 0.1, 0.1
 _LEAST_SHARE_OF_BATCHES, _LEAST_SHARE_OF_ANY_WORK = 0.08, 0.15
 _LEAST_CORRELATION, _FEWEST_STEPS = 0.6, 4
-_STANDARD_ERRORS = 3
+_STANDARD_ERRORS, _LEAST_SPEED = 3, 0.25
 
 
 class ModelWork:
@@ -122,10 +123,11 @@ class ModelWork:
             lost_ns := self._priced(self._evened(self._usual_ns))
         ) < _LEAST_SHARE_OF_BATCHES * replayed.total_ns:
             return
-        # Waits for a core make work look uneven too.
+        # Waits for a core make work look uneven too, and so does a core whose speed wanders.
         fed_ns = self._usual_ns.copy()
         if not graph.of_kinds(lambda kind: kind.is_on_device).any():
             shares = np.nan_to_num(1 - graph.core_waits / self._sums.clip(1), nan=1).clip(0.05, 1)
+            shares = np.minimum(shares, self._speeds_of_hosts())
             fed_ns[self._picked] *= shares.ravel()[graph.work["cell"][self._picked]]
         is_of_batches = self._vary_together(fed_ns)
         least_share = _LEAST_SHARE_OF_BATCHES if is_of_batches else _LEAST_SHARE_OF_ANY_WORK
@@ -147,6 +149,16 @@ class ModelWork:
         )
         evidence = Imbalance(least_ns, most_ns, is_of_batches)
         yield replayed.finding("imbalance", places, cause, evidence, lost_ns, replayed.every_step)
+
+    def _speeds_of_hosts(self) -> Floats:
+        """By cell, and at most 1. The optimizer has the same work in every step."""
+        graph = self._replayed.graph
+        own = graph.sums(graph.stages == Stage.OPTIMIZER, self._usual_ns)
+        usual = medians(own)[:, None]
+        speeds: Floats = np.where((own > 0) & (usual > 0), usual / own.clip(1), 1).clip(
+            _LEAST_SPEED, 1
+        )
+        return speeds
 
     def _gain_from(self, work_ns: Floats) -> float:
         graph = self._replayed.graph
