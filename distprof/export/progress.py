@@ -6,6 +6,8 @@ import sys
 import time
 from typing import TYPE_CHECKING, Self
 
+from distprof.common import random_state
+
 if TYPE_CHECKING:
     import rich.progress
 
@@ -36,8 +38,9 @@ class Progress:
             bar.update(bar.task_ids[0], completed=min(self._done, self._total), refresh=True)
 
     def _show(self) -> rich.progress.Progress:
-        import rich.console
-        import rich.progress
+        with random_state.unchanged():
+            import rich.console
+            import rich.progress
 
         bar = rich.progress.Progress(
             console=rich.console.Console(stderr=True),

@@ -6,11 +6,7 @@ import io
 import shutil
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from distprof.common import messages
+from distprof.common import messages, random_state
 
 _WIDTH_WITHOUT_TERMINAL = 120
 _NARROWEST_NAME = 24
@@ -23,6 +19,12 @@ def width() -> int:
 
 def lines_of(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """The last column is a name, and the others are figures. Nothing if there are no rows."""
+    # Only now, since a traced program's last words need no table.
+    with random_state.unchanged():
+        from rich.console import Console
+        from rich.table import Table
+        from rich.text import Text
+
     table = Table(box=None, pad_edge=False)
     for heading in headings[:-1]:
         table.add_column(heading, justify="right", no_wrap=True)

@@ -76,3 +76,19 @@ def test_torch_without_any_private_api_that_distprof_uses_still_trains(workspace
     assert "Traceback" not in errors and "calls are still traced" in errors
     trace = workspace.trace()
     assert trace.counts["Dropout.forward"] == 12 and trace.losses["torch_failures"]
+
+
+@pytest.mark.parametrize(
+    "showing",
+    ["tables.lines_of(['a', ''], [[1, 'b']])", "progress.Progress(1, False)._show().stop()"],
+)
+def test_a_table_or_a_progress_bar_draws_none_of_the_programs_random_numbers(workspace, showing):
+    source = f"""
+        import random
+        state = random.getstate()
+        from distprof.export import progress
+        from distprof.reporters import tables
+        {showing}
+        print(random.getstate() == state)
+    """
+    assert workspace.python(source).stdout.split()[-1] == "True"
