@@ -1,6 +1,5 @@
 """The page of distprof report --html, in a real browser."""
 
-import json
 import re
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from distprof.cli import report
 from distprof.common import layout
 from support.layouts import Delay, Layout, simulate
-from support.pages import CELLS, FRAMES, MARKS, STEP, frames_of, rows_of, tooltip_of
+from support.pages import CELLS, FRAMES, MARKS, STEP, frames_of, rows_of, tooltip_of, write_gpu_step
 from support.pages import _browser as _browser
 from support.pages import show as show
 from support.pages import straggler as straggler
@@ -219,16 +218,9 @@ def test_a_recording_without_calls_has_its_steps(show, workspace):
 
 
 def test_a_trace_from_torch_has_its_operators_and_gpu(show, tmp_path):
-    def event(category, name, start, length, pid=7):
-        place = {"pid": pid, "tid": 7, "ts": 1000 * start, "dur": 1000 * length}
-        return {"ph": "X", "cat": category, "name": name, **place, "args": {}}
-
-    events = [
-        event("user_annotation", "ProfilerStep#5", 0, 100),
-        event("cpu_op", "aten::mm", 10, 80),
-        *(event("kernel", "gemm<float>", start, 10, pid=0) for start in (10, 80)),
-    ]
-    (tmp_path / "torch.json").write_text(json.dumps({"traceEvents": events}))
+    write_gpu_step(
+        tmp_path / "torch.json", "aten::mm", [("gemm<float>", start, 10) for start in (10, 80)]
+    )
     page = show(tmp_path / "torch.json")
     assert page.texts(CELLS) == ["100 ms"] and "aten::mm" in frames_of(page)
     assert rows_of(page, "operators") == [["80 ms", "80 ms", "1", "aten::mm"]]

@@ -2,13 +2,12 @@
 
 import html
 import itertools
-import json
 
 import pytest
 
 from distprof.cli import report
 from support.layouts import Layout, simulate
-from support.pages import FRAMES, MARKS, frames_of, rows_of, tooltip_of
+from support.pages import FRAMES, MARKS, frames_of, rows_of, tooltip_of, write_gpu_step
 from support.pages import _browser as _browser
 from support.pages import show as show
 from support.pages import straggler as straggler
@@ -29,16 +28,11 @@ def kernel(width):
 
 @pytest.fixture
 def on_gpu(tmp_path):
-    def event(category, name, start, length, pid=7):
-        place = {"pid": pid, "tid": 7, "ts": 1000 * start, "dur": 1000 * length}
-        return {"ph": "X", "cat": category, "name": name, **place, "args": {}}
-
-    events = [
-        event("user_annotation", "ProfilerStep#5", 0, 100),
-        event("cpu_op", "aten::add", 10, 80),
-        *(event("kernel", kernel(width), 20 * width, 5 * width, pid=0) for width in (2, 4)),
-    ]
-    (tmp_path / "torch.json").write_text(json.dumps({"traceEvents": events}))
+    write_gpu_step(
+        tmp_path / "torch.json",
+        "aten::add",
+        [(kernel(width), 20 * width, 5 * width) for width in (2, 4)],
+    )
     return tmp_path / "torch.json"
 
 

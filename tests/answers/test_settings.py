@@ -16,6 +16,7 @@ def library(monkeypatch):
         "format": "format_stack (torch/fx/traceback.py:497)",
         "compile": "_compile (torch/_dynamo/convert_frame.py:900)",
         "mapstar": "mapstar (multiprocessing/pool.py:47)",
+        "parameters": "Module.parameters (torch/nn/modules/module.py:2600)",
         "ddp": "DistributedDataParallel.forward (torch/nn/parallel/distributed.py:1885)",
         "update": "Optimizer.profile_hook_step.<locals>.wrapper (torch/optim/optimizer.py:528)",
     }.items():
@@ -67,8 +68,12 @@ def test_one_rank_with_slow_input_is_a_straggler(tmp_path):
     assert [each["kind"] for each in found] == ["straggler"]
 
 
-@pytest.mark.parametrize(("updates", "expected"), [(1, [("no_sync", [0, 1])]), (2, [])])
-def test_passes_of_two_models_are_no_accumulation(tmp_path, updates, expected):
+@pytest.mark.parametrize(
+    ("updates", "by_hand_ms", "expected"), [(1, 0, [("no_sync", [0, 1])]), (2, 0, []), (1, 1, [])]
+)
+def test_passes_with_updates_of_their_own_are_no_accumulation(
+    tmp_path, updates, by_hand_ms, expected
+):
     job, now = Timeline(2), 0
     for step in range(31):
         start = now
@@ -78,6 +83,8 @@ def test_passes_of_two_models_are_no_accumulation(tmp_path, updates, expected):
                 job.call(rank, "train module ddp", issue - 5, issue)
                 job.call(rank, "train backward", issue, now)
                 job.all_reduce(rank, 2 * step + number + 1, issue + 5, now - 0.1)
+                job.call(rank, "train parameters", now, now + by_hand_ms)
+            now += by_hand_ms
         for _ in range(updates):
             now = max(job.call(rank, "train update", now, now + 2) for rank in (0, 1)) + 1
         job.mark_step(step, start, now)

@@ -1,5 +1,7 @@
 """Opens report pages in a browser, and reads them."""
 
+import json
+
 import pytest
 
 from distprof.cli import report
@@ -66,3 +68,18 @@ def frames_of(page):
     """By function, the percentage of the width."""
     frames = page.each(FRAMES, "[e.textContent, parseFloat(e.style.width)]")
     return {name.partition(" (")[0]: width for name, width in frames}
+
+
+def write_gpu_step(path, operator, kernels):
+    """torch's trace of one step of 100 ms. A kernel is a name, a start and a length."""
+
+    def event(category, name, start, length, pid=7):
+        place = {"pid": pid, "tid": 7, "ts": 1000 * start, "dur": 1000 * length}
+        return {"ph": "X", "cat": category, "name": name, **place, "args": {}}
+
+    events = [
+        event("user_annotation", "ProfilerStep#5", 0, 100),
+        event("cpu_op", operator, 10, 80),
+        *(event("kernel", *each, pid=0) for each in kernels),
+    ]
+    path.write_text(json.dumps({"traceEvents": events}))

@@ -24,7 +24,7 @@ _NO_ROWS = np.zeros(0, np.int64)
 _LOOKED_INTO_SHARE = 0.02
 # A batch from a worker costs the training thread about the first, so a cheap one gains nothing.
 _HANDOVER_NS, _SHORTEST_BATCH_NS = 1e6, 5e6
-_MOST_UPDATES_OF_A_PASS = 0.8
+_MOST_UPDATES_OF_A_PASS, _SHARE_WITH_VISITS = 0.8, 0.25
 _IDLE = [state for state in State if state.is_idle]
 
 
@@ -55,6 +55,7 @@ _OPTIMIZER_STEP = Region(
     r"torch/optim/optimizer\.py:Optimizer\.profile_hook_step.*wrapper$|:Optimizer\.step#"
 )
 _ZERO_GRAD = Region(r"torch/nn/modules/module\.py:(Module\.)?zero_grad$")
+_PARAMETERS = Region(r"torch/nn/modules/module\.py:(Module\.)?(named_)?parameters$")
 _RESUMED = Region(r".*:torch_dynamo_resume_in_")
 _COMPILED_CALL = Region(r"torch/_dynamo/eval_frame\.py:(_TorchDynamoContext.*|compile_wrapper)$")
 _GRAPH_ENTRY = Region(
@@ -144,6 +145,14 @@ def _all_reduce_in_every_pass(job: Job, process: Process) -> Spent | None:
     updates_made = max(each.sums(profile).calls for each in (_OPTIMIZER_STEP, _ZERO_GRAD))
     if updates_made >= _MOST_UPDATES_OF_A_PASS * len(rounds):
         return None
+    if is_needless.any() and _PARAMETERS.sums(profile).calls >= len(rounds):
+        # Code that visits the parameters between two passes may update or clip them there.
+        visits = common(
+            _PARAMETERS.stretches(job, process), thread.stretches(thread.stages == Stage.OTHER)
+        )
+        is_followed = np.diff(np.searchsorted(visits[:, 0], table["start"][firsts]), append=0) > 0
+        if is_followed[is_needless].mean() >= _SHARE_WITH_VISITS:
+            return None
     if 2 * len(np.unique(rounds[is_needless])) <= len(np.unique(rounds)):
         return None
     return Spent(
